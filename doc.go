@@ -1,0 +1,2 @@
+// Package ratelimit limits the rate of calls to an HTTP server.
+package ratelimit
