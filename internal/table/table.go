@@ -1,0 +1,199 @@
+// Package table keeps the states of one bucket's keys in bounded memory.
+//
+// It holds a 63-bit hash of each key, not the key, in locked shards of
+// open-addressed slots that contain no pointers. It runs no goroutine: a call
+// that finds its shard crowded rebuilds that shard alone.
+package table
+
+import (
+	"math/bits"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ratelimit/ratelimit/internal/token"
+)
+
+const (
+	// shardKeys is the most keys in a shard, which bounds the work of one call.
+	shardKeys = 4400
+
+	// Every tidyEvery calls on a shard, one other shard is offered a tidy.
+	tidyEvery = 64
+)
+
+// A Table is the keys of one bucket. It allocates on first use.
+type Table struct {
+	// MaxKeys must be set before the first use.
+	MaxKeys int
+
+	shards atomic.Pointer[[]Shard]
+}
+
+// A Shard is a part of a table. Load and Save need it locked.
+type Shard struct {
+	mu    sync.Mutex
+	slots []slot
+	rates []rates // slots refer to these by index
+	last  int64   // the latest Mono that a call has brought
+
+	count, max int32
+	calls      uint64
+	tidied     int64  // Mono at the last rebuild
+	Order      uint64 // shards that are locked together are locked in this order
+
+	_ [32]byte // fills two cache lines
+}
+
+type slot struct {
+	hash   uint64 // 0 if the slot is empty
+	full   int64
+	packed uint64 // the slack, above an index into Shard.rates
+}
+
+type rates struct{ rate, next *token.Rate }
+
+const indexBits = 24
+
+var lastOrder atomic.Uint64
+
+// Shard returns the shard of a key's hash.
+func (t *Table) Shard(hash uint64) *Shard {
+	p := t.shards.Load()
+	if p == nil {
+		p = t.allocate()
+	}
+	return &(*p)[hash>>1&uint64(len(*p)-1)]
+}
+
+func (t *Table) allocate() *[]Shard {
+	n := 1 << bits.Len(uint((t.MaxKeys-1)/shardKeys))
+	shards := make([]Shard, n)
+	for i := range shards {
+		shards[i].max = int32((t.MaxKeys + i) / n)
+		shards[i].Order = lastOrder.Add(1)
+	}
+	t.shards.CompareAndSwap(nil, &shards)
+	return t.shards.Load()
+}
+
+// Len returns how many keys the table holds.
+func (t *Table) Len() int {
+	n := 0
+	if p := t.shards.Load(); p != nil {
+		for i := range *p {
+			s := &(*p)[i]
+			s.mu.Lock()
+			n += int(s.count)
+			s.mu.Unlock()
+		}
+	}
+	return n
+}
+
+// Lock locks s and returns now, or the time of a call that read the clock later
+// but came first: a key must not see time run backwards.
+func (s *Shard) Lock(now token.Time) token.Time {
+	s.mu.Lock()
+	if late := s.last - now.Mono; late > 0 {
+		return now.Add(late)
+	}
+	return now
+}
+
+// Unlock unlocks s, which was used at now.
+func (s *Shard) Unlock(now token.Time) {
+	s.last = now.Mono
+	s.mu.Unlock()
+}
+
+// Turn counts a call on s, which is locked, and now and then returns a number
+// other than 0 for Tidy.
+func (s *Shard) Turn() uint64 {
+	if s.calls++; s.calls%tidyEvery != 0 {
+		return 0
+	}
+	return s.Order + s.calls/tidyEvery
+}
+
+// Load returns the state of a key.
+func (s *Shard) Load(hash uint64) token.State {
+	if len(s.slots) == 0 {
+		return token.State{}
+	}
+	if sl := s.find(hash | 1); sl.hash != 0 {
+		return s.state(sl)
+	}
+	return token.State{}
+}
+
+// Save stores the state of a key. It returns how many other keys it had to
+// forget to make room.
+func (s *Shard) Save(hash uint64, st token.State, now token.Time) (forgotten int) {
+	hash |= 1
+	if len(s.slots) == 0 {
+		s.slots = make([]slot, minSlots)
+	}
+	sl, want := s.find(hash), rates{st.Rate, st.Next}
+	if i := sl.packed & (1<<indexBits - 1); sl.hash != 0 && s.rates[i] == want {
+		sl.full, sl.packed = st.Full, uint64(st.Slack)<<indexBits|i
+		return 0
+	}
+	if sl.hash == 0 && s.crowded() {
+		forgotten = s.makeRoom(now)
+		sl = s.find(hash)
+	}
+	i := s.index(want)
+	if sl.hash == 0 {
+		s.count++
+	}
+	*sl = slot{hash, st.Full, uint64(st.Slack)<<indexBits | i}
+	return forgotten
+}
+
+// find returns the slot that holds hash, or the empty one where it belongs.
+func (s *Shard) find(hash uint64) *slot {
+	slots := s.slots
+	for i := int(hash >> 32 * uint64(len(slots)) >> 32); ; i++ {
+		if i >= len(slots) {
+			i = 0
+		}
+		if sl := &slots[i]; sl.hash == hash || sl.hash == 0 {
+			return sl
+		}
+	}
+}
+
+func (s *Shard) state(sl *slot) token.State {
+	r := s.rates[sl.packed&(1<<indexBits-1)]
+	return token.State{Full: sl.full, Slack: int64(sl.packed >> indexBits), Rate: r.rate, Next: r.next}
+}
+
+// index returns the index of r in s.rates, adding it if need be.
+func (s *Shard) index(r rates) uint64 {
+	for i := len(s.rates) - 1; i >= 0; i-- {
+		if s.rates[i] == r {
+			return uint64(i)
+		}
+	}
+	if len(s.rates) > 2*int(s.count)+minSlots {
+		s.dropUnusedRates()
+	}
+	s.rates = append(s.rates, r)
+	return uint64(len(s.rates) - 1)
+}
+
+func (s *Shard) dropUnusedRates() {
+	var kept []rates
+	moved := make([]uint32, len(s.rates)) // the new index plus 1
+	for i := range s.slots {
+		if sl := &s.slots[i]; sl.hash != 0 {
+			old := sl.packed & (1<<indexBits - 1)
+			if moved[old] == 0 {
+				kept = append(kept, s.rates[old])
+				moved[old] = uint32(len(kept))
+			}
+			sl.packed = sl.packed - old + uint64(moved[old]-1)
+		}
+	}
+	s.rates = kept
+}

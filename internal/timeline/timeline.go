@@ -1,0 +1,96 @@
+// Package timeline turns a clock that may step into times that create no tokens.
+package timeline
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/token"
+)
+
+const (
+	// shortStep is the longest step back that is waited out. After a longer one,
+	// counting goes on from the new time.
+	shortStep = int64(5 * time.Second)
+
+	// resync is how often the system's wall clock is read. In between, one
+	// monotonic reading gives both times.
+	resync = 500 * time.Millisecond
+)
+
+// A Timeline reads a clock. The zero Timeline reads the system's.
+type Timeline struct {
+	// Injected, if set before the first use, replaces the system's clock.
+	Injected func() time.Time
+
+	anchor atomic.Pointer[anchor] // the system's last full reading
+
+	mu      sync.Mutex
+	started bool
+	last    token.Time // the injected clock's last reading
+}
+
+type anchor struct {
+	read time.Time
+	at   token.Time
+}
+
+// Now returns the time.
+func (tl *Timeline) Now() token.Time {
+	if a := tl.anchor.Load(); a != nil {
+		if d := time.Since(a.read); 0 <= d && d < resync {
+			return a.at.Add(int64(d))
+		}
+	}
+	return tl.read()
+}
+
+func (tl *Timeline) read() token.Time {
+	tl.mu.Lock()
+	defer tl.mu.Unlock()
+	if tl.Injected != nil {
+		unix := tl.Injected().UnixNano()
+		if !tl.started {
+			tl.started, tl.last = true, token.Time{Skew: -unix}
+		}
+		tl.last = followInjected(tl.last, unix)
+		return tl.last
+	}
+
+	now := time.Now()
+	at := token.Time{Skew: -now.UnixNano()}
+	if a := tl.anchor.Load(); a != nil {
+		elapsed := now.Sub(a.read)
+		if elapsed < 0 { // a synctest bubble has begun
+			elapsed = resync
+		}
+		at = followWall(a.at.Add(int64(elapsed)), now.UnixNano())
+	}
+	tl.anchor.Store(&anchor{now, at})
+	return at
+}
+
+// followInjected returns the time after last, given that the clock shows unix.
+func followInjected(last token.Time, unix int64) token.Time {
+	last.Lag = 0
+	switch step := unix - last.Unix(); {
+	case step >= 0:
+		last = last.Add(step)
+	case step >= -shortStep:
+		last.Lag = -step
+	default:
+		last.Skew -= step
+	}
+	return last
+}
+
+// followWall corrects t, reckoned from the monotonic clock, to show unix.
+func followWall(t token.Time, unix int64) token.Time {
+	if step := unix - t.Unix(); step >= -shortStep {
+		t.Steady += step
+	} else {
+		t.Skew -= step
+	}
+	return t
+}
