@@ -1,0 +1,114 @@
+package ratelimit
+
+import (
+	"math"
+	"strconv"
+	"time"
+)
+
+// A Decision is the answer to a call. It reports one bucket: the one that
+// refused, or else the one with the fewest tokens left.
+//
+// If no bucket limited the call, Bucket is empty and Remaining is [math.MaxInt].
+type Decision struct {
+	Allowed bool
+	Reason  Reason // why the call was refused
+
+	Bucket    string        // the name of the reported bucket
+	Remaining int           // its whole tokens left after this call
+	Reset     time.Duration // the time until it is full
+
+	// RetryAfter is the time until every bucket that a refused call reached has
+	// room for it. It is 0 if the call was admitted or can never be.
+	RetryAfter time.Duration
+
+	// Held is how long the call waited for room; see [Draw.HoldUpTo].
+	Held time.Duration
+
+	quota *quota
+	unix  int64 // when the figures held, in nanoseconds
+}
+
+// Limit returns the limit that the reported bucket applied to the key.
+func (d Decision) Limit() Limit {
+	if d.quota == nil {
+		return Unlimited
+	}
+	return d.quota.Limit
+}
+
+// Time returns the moment from which Reset and RetryAfter count, by the
+// limiter's clock or the shared store's. It is zero if no bucket limited the call.
+func (d Decision) Time() time.Time {
+	if d.quota == nil {
+		return time.Time{}
+	}
+	return time.Unix(0, d.unix)
+}
+
+// A Reason says why a call was refused. It is 0 for a call that was not.
+type Reason uint8
+
+// The reasons for a refusal.
+const (
+	Exhausted Reason = iota + 1 // too few tokens are left
+	Shed                        // the draw gave way; see [Draw.ShedBelow]
+	NeverFits                   // the draw needs more than the bucket holds; waiting will not help
+)
+
+// String returns "none", "exhausted", "shed" or "never_fits".
+func (r Reason) String() string {
+	if r > NeverFits {
+		return "Reason(" + strconv.Itoa(int(r)) + ")"
+	}
+	return [...]string{"none", "exhausted", "shed", "never_fits"}[r]
+}
+
+// summarize fills in d, which is zero, from the steps that a call reached.
+func (d *Decision) summarize(steps []step) {
+	d.Allowed, d.Remaining = true, math.MaxInt
+	for i := range steps {
+		s := &steps[i]
+		q := s.quota
+		if q.bucket.shadow {
+			continue
+		}
+		left, reset := int(s.level.Left()), time.Duration(s.level.Wait(q.rate.Burst))
+		if s.refusal != 0 || d.quota == nil || asClose(int64(left), seconds(reset), int64(d.Remaining), seconds(d.Reset)) {
+			d.Reason, d.Bucket, d.Remaining, d.Reset = s.refusal, q.bucket.name, left, reset
+			d.quota, d.unix = q, s.level.Now.Unix()
+		}
+	}
+	if d.Reason != 0 {
+		d.Allowed = false
+		if d.Reason != NeverFits {
+			d.RetryAfter = untilAgain(steps)
+		}
+	}
+}
+
+// asClose reports whether one bucket is at least as close to running out as
+// another, given the tokens left in each and the seconds until it is full.
+func asClose(left, reset, otherLeft, otherReset int64) bool {
+	return left < otherLeft || left == otherLeft && reset >= otherReset
+}
+
+// untilAgain returns the time until every step has room for its draw again.
+func untilAgain(steps []step) time.Duration {
+	var wait int64
+	for i := range steps {
+		if s := &steps[i]; !s.quota.bucket.shadow && s.refusal != NeverFits {
+			wait = max(wait, s.untilRoom())
+		}
+	}
+	return time.Duration(wait)
+}
+
+// seconds returns d in whole seconds, rounded up.
+func seconds(d time.Duration) int64 {
+	s := int64(d / time.Second)
+	if d%time.Second > 0 {
+		s++
+	}
+	return s
+}

@@ -1,0 +1,116 @@
+package ratelimit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/token"
+)
+
+// A Store keeps counts that many servers share. Package redisstore has one.
+// Other packages cannot implement it.
+type Store interface{ store.Store }
+
+// ErrUnavailable is wrapped by the error of a call that needed the shared store
+// while it was down; see [WithFailClosed].
+var ErrUnavailable = errors.New("ratelimit: the store is unavailable")
+
+var calls = sync.Pool{New: func() any { return new(store.Call) }}
+
+// inStore applies op in the shared store or, while that is down, in memory. It
+// returns how many steps it reached.
+func (l *Limiter) inStore(ctx context.Context, op store.Op, steps []step) (reached int, err error) {
+	c := calls.Get().(*store.Call)
+	defer func() {
+		clear(c.Steps)
+		calls.Put(c)
+	}()
+	*c = store.Call{Op: op, Steps: c.Steps[:0]}
+	enforced := false
+	for i := range steps {
+		s, b := &steps[i], steps[i].quota.bucket
+		enforced = enforced || !b.shadow
+		c.Steps = append(c.Steps, store.Step{
+			Bucket: b.name, Key: s.key, Hash: s.hash, Rate: &s.quota.rate, Terms: s.Terms,
+			CountRefused: b.countRefused, Shadow: b.shadow, Batched: b.batched,
+		})
+	}
+
+	err = l.store.Apply(ctx, c)
+	if err != nil && ctx.Err() != nil {
+		return 0, ctx.Err()
+	}
+	l.noteOutage()
+	if c.Elapsed > 0 {
+		l.notify(Event{Kind: EventStoreCall, Duration: c.Elapsed, Err: err})
+	}
+	if err == nil {
+		return l.replay(c, steps), nil
+	}
+
+	if !l.failClosed || !enforced {
+		l.notify(Event{Kind: EventFallback, Err: err})
+		// A reset is the operator's own act, so they hear that it did not reach the store.
+		if reached = l.inMemory(op, steps); op != store.Reset {
+			return reached, nil
+		}
+	}
+	return 0, fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// replay runs the rule on the states that the store found, as the store did.
+func (l *Limiter) replay(c *store.Call, steps []step) (reached int) {
+	for i := range steps {
+		s, found := &steps[i], &c.Steps[i]
+		s.lent = found.Lent
+		s.level.Load(found.Found, &s.quota.rate, found.Now)
+		if !c.Op.Together() {
+			reached += apply(c.Op, steps[i:i+1])
+		}
+	}
+	if c.Op.Together() {
+		reached = apply(c.Op, steps)
+	}
+	if c.Elapsed > 0 && !l.failClosed {
+		now := l.clock.Now()
+		for i := range steps[:reached] {
+			steps[i].remember(now, c.Op == store.Refund || c.Op == store.Reset)
+		}
+	}
+	return reached
+}
+
+// remember keeps the level of s in memory, to resume from in an outage. Replies
+// arrive in any order, and the store knows nothing of an earlier outage's calls,
+// so a level fuller than the one kept replaces it only if tokens were given back.
+func (s *step) remember(now token.Time, givenBack bool) {
+	shard := s.shard()
+	now = shard.Lock(now)
+	kept := step{quota: s.quota, hash: s.hash}
+	kept.load(shard, now)
+	if burst := s.quota.rate.Burst; givenBack || s.level.Wait(burst) > kept.level.Wait(burst) {
+		kept.level.Load(s.level.State().Move(s.level.Now, now), &s.quota.rate, now)
+	}
+	chores := kept.save(shard)
+	shard.Unlock(now)
+	chores.do(&kept)
+}
+
+// noteOutage tells the operator, once, when an outage begins or ends.
+func (l *Limiter) noteOutage() {
+	err := l.store.Outage()
+	down := err != nil
+	if l.storeDown.Load() == down || !l.storeDown.CompareAndSwap(!down, down) {
+		return
+	}
+	if down {
+		l.log().Error("ratelimit: the store is unavailable", "error", err, "fail_closed", l.failClosed)
+		l.notify(Event{Kind: EventStoreDown, Err: err})
+	} else {
+		l.log().Info("ratelimit: the store is available again")
+		l.notify(Event{Kind: EventStoreUp})
+	}
+}
