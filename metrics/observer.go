@@ -1,0 +1,107 @@
+package metrics
+
+import (
+	"iter"
+	"sync"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+// An observer turns the events of one limiter into metrics.
+type observer struct {
+	collector *collector
+
+	// A scan of the first few buckets costs a fraction of a lookup in the map.
+	first [8]atomic.Pointer[series]
+	all   sync.Map // *ratelimit.Bucket to *series
+
+	// outages is those begun less those ended. Unlike a flag, it comes right
+	// when the two events overtake each other.
+	outages atomic.Int32
+}
+
+const lastReason = ratelimit.NeverFits
+
+// A series is a bucket's counters, looked up once. They all exist from its first
+// event, so that a rate over them sees the first refusal.
+type series struct {
+	bucket               *ratelimit.Bucket
+	admitted, forgotten  prometheus.Counter
+	refused, wouldRefuse [lastReason + 1]prometheus.Counter
+	held                 func() prometheus.Observer // most buckets never hold, so this is made at need
+}
+
+func (o *observer) observe(e ratelimit.Event) {
+	switch c := o.collector; e.Kind {
+	case ratelimit.EventAdmitted:
+		s := o.seriesOf(e.Bucket)
+		s.admitted.Inc()
+		if e.Duration > 0 {
+			s.held().Observe(e.Duration.Seconds())
+		}
+	case ratelimit.EventRefused:
+		o.seriesOf(e.Bucket).refused[e.Reason].Inc()
+	case ratelimit.EventWouldRefuse:
+		o.seriesOf(e.Bucket).wouldRefuse[e.Reason].Inc()
+	case ratelimit.EventForgotten:
+		o.seriesOf(e.Bucket).forgotten.Add(float64(e.Keys))
+	case ratelimit.EventStoreCall:
+		c.storeCalls.Observe(e.Duration.Seconds())
+		if e.Err != nil {
+			c.storeErrors.Inc()
+		}
+	case ratelimit.EventFallback:
+		c.fallbacks.Inc()
+	case ratelimit.EventStoreDown:
+		o.outages.Add(1)
+	case ratelimit.EventStoreUp:
+		o.outages.Add(-1)
+	}
+}
+
+func (o *observer) seriesOf(b *ratelimit.Bucket) *series {
+	for i := range o.first {
+		if s := o.first[i].Load(); s != nil && s.bucket == b {
+			return s
+		}
+	}
+	if s, ok := o.all.Load(b); ok {
+		return s.(*series)
+	}
+	s := o.collector.newSeries(b)
+	if _, raced := o.all.LoadOrStore(b, s); !raced {
+		for i := range o.first {
+			if o.first[i].CompareAndSwap(nil, s) {
+				break
+			}
+		}
+	}
+	return s // the loser of a race has the same counters
+}
+
+// buckets yields the buckets that have had an event.
+func (o *observer) buckets() iter.Seq[*ratelimit.Bucket] {
+	return func(yield func(*ratelimit.Bucket) bool) {
+		o.all.Range(func(b, _ any) bool { return yield(b.(*ratelimit.Bucket)) })
+	}
+}
+
+func (c *collector) newSeries(b *ratelimit.Bucket) *series {
+	decisions := func(kind ratelimit.EventKind, reason ratelimit.Reason) prometheus.Counter {
+		return c.decisions.WithLabelValues(b.Name(), kind.String(), reason.String())
+	}
+	s := &series{
+		bucket:    b,
+		admitted:  decisions(ratelimit.EventAdmitted, 0),
+		forgotten: c.forgotten.WithLabelValues(b.Name()),
+		held:      sync.OnceValue(func() prometheus.Observer { return c.held.WithLabelValues(b.Name()) }),
+	}
+	for reason := ratelimit.Exhausted; reason <= lastReason; reason++ {
+		s.refused[reason] = decisions(ratelimit.EventRefused, reason)
+		s.wouldRefuse[reason] = decisions(ratelimit.EventWouldRefuse, reason)
+	}
+	return s
+}
