@@ -33,9 +33,10 @@ type Limiter struct {
 	exemptRanges []netip.Prefix
 	exemptRoutes *http.ServeMux
 
-	names     sync.Map // of its buckets
-	storeDown atomic.Bool
-	faults    throttle // of the log line about calls that end in a 500
+	names     sync.Map    // of its buckets
+	storeDown atomic.Bool // as the operator was last told
+	noting    atomic.Bool // a call is telling them
+	faults    throttle    // of the log line about calls that end in a 500
 }
 
 // New returns a limiter. With no options it counts in memory, on the system's

@@ -40,10 +40,10 @@ func (l *Limiter) inStore(ctx context.Context, op store.Op, steps []step) (reach
 	}
 
 	err = l.store.Apply(ctx, c)
+	l.noteOutage()
 	if err != nil && ctx.Err() != nil {
 		return 0, ctx.Err()
 	}
-	l.noteOutage()
 	if c.Elapsed > 0 {
 		l.notify(Event{Kind: EventStoreCall, Duration: c.Elapsed, Err: err})
 	}
@@ -101,15 +101,16 @@ func (s *step) remember(now token.Time, givenBack bool) {
 
 // noteOutage tells the operator, once, when an outage begins or ends.
 func (l *Limiter) noteOutage() {
-	err := l.store.Outage()
-	down := err != nil
-	if l.storeDown.Load() == down || !l.storeDown.CompareAndSwap(!down, down) {
+	if l.storeDown.Load() == (l.store.Outage() != nil) || !l.noting.CompareAndSwap(false, true) {
 		return
 	}
-	if down {
+	defer l.noting.Store(false)
+	switch err := l.store.Outage(); {
+	case l.storeDown.Swap(err != nil) == (err != nil):
+	case err != nil:
 		l.log().Error("ratelimit: the store is unavailable", "error", err, "fail_closed", l.failClosed)
 		l.notify(Event{Kind: EventStoreDown, Err: err})
-	} else {
+	default:
 		l.log().Info("ratelimit: the store is available again")
 		l.notify(Event{Kind: EventStoreUp})
 	}
