@@ -3,5 +3,5 @@
 // library's go.mod. Its router recipes are those of docs/routers.md.
 //
 // A test skips if a program that it needs is missing, or fails if RATELIMIT_NO_SKIP
-// is 1. The script scripts/compat.sh installs the programs and runs everything.
+// is set. The script scripts/compat.sh installs the programs and runs everything.
 package compat

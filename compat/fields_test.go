@@ -3,6 +3,7 @@ package compat
 import (
 	"encoding/json"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -56,8 +57,8 @@ func parseInteger(t *testing.T, h http.Header, name string) int64 {
 func drawing(t *testing.T, l *ratelimit.Limiter, buckets ...*ratelimit.Bucket) func() answer {
 	t.Helper()
 	var h http.Handler = http.HandlerFunc(health)
-	for i := len(buckets) - 1; i >= 0; i-- { // stacked, so that the lists are merged too
-		h = l.Middleware(buckets[i].By(l.ClientIP))(h)
+	for _, b := range slices.Backward(buckets) { // stacked, so that the lists are merged too
+		h = l.Middleware(b.By(l.ClientIP))(h)
 	}
 	s := serve(t, h)
 	return func() answer { return get(t, s.Client(), s.URL, http.Header{}) }

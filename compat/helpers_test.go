@@ -98,7 +98,7 @@ func assertOneSet(t *testing.T, h http.Header, remaining string) {
 // lacks ends a test that this machine cannot run.
 func lacks(t *testing.T, why string) {
 	t.Helper()
-	if os.Getenv("RATELIMIT_NO_SKIP") == "1" {
+	if os.Getenv("RATELIMIT_NO_SKIP") != "" {
 		t.Fatal(why)
 	}
 	t.Skip(why)

@@ -1,3 +1,4 @@
+//nolint:thelper // the funcs given to inEachRouter are subtests
 package compat
 
 import (

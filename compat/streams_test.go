@@ -1,3 +1,4 @@
+//nolint:thelper // the funcs given to behindEachGuard are subtests
 package compat
 
 import (
