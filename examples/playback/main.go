@@ -1,0 +1,67 @@
+// Playback is a video delivery API with a ceiling for each organisation. Near the
+// ceiling it sheds prefetches, holds plays and reuses tickets. It serves no video.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io/fs"
+	"log"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/ratelimit/ratelimit/examples/internal/demo"
+)
+
+func main() {
+	addr := flag.String("addr", "127.0.0.1:8080", "the `address` to listen on")
+	path := flag.String("overrides", "overrides.json", "a JSON `file` of limits by organisation, read again every second")
+	redis := demo.RedisFlags()
+	flag.Parse()
+
+	store, err := redis.Open("playback:")
+	if err != nil {
+		log.Fatal(err)
+	}
+	api := newAPI(store, slog.Default())
+	overrides := overridesFile{path: *path, counters: api.counters, log: slog.Default()}
+	overrides.load()
+	go overrides.watch(time.Tick(time.Second))
+
+	err = demo.Serve(*addr, api, func(url string) {
+		fmt.Printf(greeting, url, *path)
+		if _, err := os.Stat("overrides.json"); *path == "overrides.json" && errors.Is(err, fs.ErrNotExist) {
+			fmt.Printf(tryOverrides, url) // only where it would not overwrite a file
+		}
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+const greeting = `playback is listening on %[1]s
+It issues tickets and serves no video.
+
+Keys:      acme-key-1 and acme-key-2 share the organisation acme; globex-key-1 is globex's
+Overrides: %[2]s, as in {"acme": {"playback": 30000, "catalog": "100/s burst 500"}}
+
+# Ask for a ticket. Run it twice: the repeat gets the same one, and is not counted.
+curl -i %[1]s/api/delivery/v1/playback -H 'Authorization: Bearer acme-key-1' -d '{"viewer_ref":"v1","episode":"e1","device":"tv"}'
+
+# Ask for a batch: one play and one prefetch.
+curl -i %[1]s/api/delivery/v1/playback -H 'Authorization: Bearer acme-key-2' -d '{"items":[{"episode":"e1"},{"episode":"e2","intent":"prefetch"}]}'
+
+# See the organisation's limits.
+curl %[1]s/api/delivery/v1/config -H 'Authorization: Bearer acme-key-1'
+
+# See the metrics, which need no key.
+curl -s %[1]s/metrics | grep ^ratelimit_decisions
+`
+
+const tryOverrides = `
+# Lower globex's ceiling to 5 a minute, and prefetch until one is shed.
+echo '{"globex": {"playback": 5}}' > overrides.json; sleep 2
+for i in 1 2 3 4 5; do curl %[1]s/api/delivery/v1/playback -H 'Authorization: Bearer globex-key-1' -d '{"episode":"e1","intent":"prefetch"}'; done
+`
