@@ -1,0 +1,210 @@
+package storetest
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+var changes = []func(*world){
+	aRaiseLeavesWhatWasUsedUsed,
+	aFasterRateAppliesFromTheNextCall,
+	aSlowerRateAppliesFromTheNextCall,
+	anExcessDrainsAtTheOldRateAndTheRestAtTheNew,
+	aLoweredWindowRefusesUntilItEnds,
+	aChangeOfRefillForgivesNothing,
+	theSameOverridesAgainChangeNothing,
+	anOverrideMatchesTheFirstPart,
+	closingAndLiftingALimitForgivesNothing,
+	alternatingLimitsAllowNoMoreThanTheLarger,
+}
+
+func aRaiseLeavesWhatWasUsedUsed(w *world) {
+	b := w.Bucket("b", ratelimit.PerMinute(100))
+	w.passes(b.For("k").Cost(100))
+	w.NoError(b.SetLimit(ratelimit.PerMinute(1000)))
+	w.Equal(900, w.left(b.For("k")))
+	w.Equal(ratelimit.PerMinute(1000), w.passes(b.For("k")).Limit())
+}
+
+func aFasterRateAppliesFromTheNextCall(w *world) {
+	b := w.Bucket("b", ratelimit.PerHour(10))
+	w.passes(b.For("k").Cost(10))
+	w.NoError(b.SetLimit(ratelimit.PerSecond(10)))
+	w.refused(100*ms, b.For("k"))
+	w.wait(100 * ms)
+	w.Equal(1, w.passing(2, b.For("k")))
+}
+
+func aSlowerRateAppliesFromTheNextCall(w *world) {
+	b := w.Bucket("b", ratelimit.PerSecond(10))
+	w.passes(b.For("k").Cost(10))
+	w.NoError(b.SetLimit(ratelimit.PerHour(10)))
+	w.refused(6*time.Minute, b.For("k"))
+	w.wait(time.Minute)
+	w.refused(5*time.Minute, b.For("k"))
+}
+
+func anExcessDrainsAtTheOldRateAndTheRestAtTheNew(w *world) {
+	b := w.Bucket("b", ratelimit.PerMinute(1000))
+	k := b.For("k")
+	w.passes(k.Cost(1000))
+	w.NoError(b.SetLimit(ratelimit.PerMinute(100)))
+	w.Equal(114*sec, w.refused(54_600*ms, k).Reset)
+	w.wait(60 * sec)
+	w.Equal(10, w.left(k))
+}
+
+func aLoweredWindowRefusesUntilItEnds(w *world) {
+	b := w.Bucket("b", ratelimit.PerMinute(100).FixedWindow())
+	w.passes(b.For("k").Cost(80))
+	w.wait(20 * sec)
+	w.NoError(b.SetLimit(ratelimit.PerMinute(10).FixedWindow()))
+	d := w.refused(40*sec, b.For("k"))
+	w.Equal([]int{10, 0}, []int{d.Limit().Burst(), d.Remaining})
+	w.wait(40 * sec)
+	w.Equal(10, w.passing(20, b.For("k")))
+}
+
+func aChangeOfRefillForgivesNothing(w *world) {
+	b := w.Bucket("b", ratelimit.PerMinute(60))
+	w.passes(b.For("k").Cost(30))
+	w.wait(10_500 * ms)
+	w.NoError(b.SetLimit(ratelimit.PerMinute(60).FixedWindow()))
+	w.Equal(40, w.left(b.For("k")))
+	w.NoError(b.SetLimit(ratelimit.PerMinute(60)))
+	w.refused(sec, b.For("k").Cost(41))
+}
+
+func theSameOverridesAgainChangeNothing(w *world) {
+	b := w.Bucket("b", ratelimit.PerMinute(100))
+	overrides := map[string]ratelimit.Limit{"k": ratelimit.PerSecond(3)}
+	w.NoError(b.SetOverrides(overrides))
+	w.passes(b.For("k").Cost(3))
+	for range 20 {
+		w.NoError(b.SetOverrides(nil))
+		w.NoError(b.SetOverrides(overrides))
+		w.NoError(b.SetOverrides(overrides))
+		w.refused(sec/3+1, b.For("k"))
+	}
+}
+
+func anOverrideMatchesTheFirstPart(w *world) {
+	b := w.Bucket("b", ratelimit.PerMinute(1))
+	w.NoError(b.SetOverrides(map[string]ratelimit.Limit{"acme": ratelimit.PerMinute(3), "staff": ratelimit.Unlimited}))
+	w.NoError(b.SetLimit(ratelimit.PerMinute(2)))
+	w.Equal(3, w.passing(9, b.For("acme")))
+	w.Equal(3, w.passing(9, b.For("acme", "x")))
+	w.Equal(2, w.passing(9, b.For("x", "acme")))
+	w.Equal(9, w.passing(9, b.For("staff")))
+}
+
+func closingAndLiftingALimitForgivesNothing(w *world) {
+	b := w.Bucket("b", ratelimit.PerMinute(10))
+	w.passes(b.For("k").Cost(7))
+	for _, limit := range []ratelimit.Limit{ratelimit.PerMinute(0), ratelimit.Unlimited, ratelimit.PerMinute(10)} {
+		w.NoError(b.SetLimit(limit))
+		w.take(b.For("k"))
+	}
+	w.Equal(2, w.left(b.For("k")))
+}
+
+func alternatingLimitsAllowNoMoreThanTheLarger(w *world) {
+	b := w.Bucket("b", ratelimit.PerMinute(1000))
+	passed := 0
+	for i := range 6000 {
+		w.NoError(b.SetLimit(ratelimit.PerMinute([]int{1000, 100}[i%2])))
+		passed += w.passing(1, b.For("k").HoldUpTo(time.Duration(i%2)*sec))
+		w.wait(10 * ms)
+	}
+	w.LessOrEqual(passed, 2000)
+	w.Greater(passed, 1900)
+}
+
+var adjustments = []func(*world){
+	peekingDrawsNothing,
+	aChargeMayLeaveADebt,
+	aWindowsDebtCarriesOver,
+	aHugeChargeDoesNotWrapAround,
+	aRefundNeverExceedsTheBurst,
+	aRefundNeverEntersALaterWindow,
+	aRefundShortensAnExcess,
+	aResetFillsOneKey,
+}
+
+func peekingDrawsNothing(w *world) {
+	k := w.key("b", ratelimit.PerSecond(2), ratelimit.CountRefused())
+	w.passes(k)
+	for range 3 {
+		d, err := w.Peek(context.Background(), k.Cost(2))
+		w.NoError(err)
+		w.False(d.Allowed)
+		w.Equal(500*ms, d.RetryAfter)
+		w.Equal(1, w.left(k))
+	}
+}
+
+func aChargeMayLeaveADebt(w *world) {
+	k := w.key("b", ratelimit.PerMinute(10_000))
+	gone, cancel := context.WithCancel(context.Background())
+	cancel()
+	w.NoError(w.Charge(gone, k.Cost(6000), k.Cost(6000)))
+	w.Equal(0, w.refused(12_006*ms, k).Remaining)
+}
+
+func aWindowsDebtCarriesOver(w *world) {
+	k := w.key("b", ratelimit.PerMinute(10).FixedWindow())
+	w.NoError(w.Charge(context.Background(), k.Cost(27)))
+	w.refused(2*time.Minute, k)
+	w.wait(2 * time.Minute)
+	w.Equal(3, w.left(k))
+}
+
+func aHugeChargeDoesNotWrapAround(w *world) {
+	k := w.key("b", ratelimit.PerDay(1))
+	for range 3 {
+		w.NoError(w.Charge(context.Background(), k.Cost(math.MaxInt)))
+		w.refused(120*(year+6*time.Hour), k)
+	}
+}
+
+func aRefundNeverExceedsTheBurst(w *world) {
+	k := w.key("b", ratelimit.PerMinute(10))
+	admitted, refused := w.passes(k.Cost(8)), w.take(k.Cost(8))
+	w.NoError(w.Refund(context.Background(), refused, k.Cost(8)))
+	w.NoError(w.Refund(context.Background(), admitted, k.Cost(3)))
+	w.Equal(5, w.left(k))
+	w.NoError(w.Refund(context.Background(), admitted, k.Cost(100)))
+	w.Equal(10, w.passing(20, k))
+}
+
+func aRefundNeverEntersALaterWindow(w *world) {
+	k := w.key("b", ratelimit.PerMinute(10).FixedWindow())
+	d := w.passes(k.Cost(8))
+	w.wait(time.Minute - w.tick)
+	w.NoError(w.Refund(context.Background(), d, k))
+	w.Equal(3, w.left(k))
+	late := w.passes(k)
+	w.wait(w.tick)
+	w.passes(k.Cost(6))
+	w.NoError(w.Refund(context.Background(), late, k))
+	w.Equal(4, w.left(k))
+}
+
+func aRefundShortensAnExcess(w *world) {
+	b := w.Bucket("b", ratelimit.PerMinute(1000))
+	d := w.passes(b.For("k").Cost(500))
+	w.NoError(b.SetLimit(ratelimit.PerMinute(100)))
+	w.NoError(w.Refund(context.Background(), d, b.For("k").Cost(450)))
+	w.Equal(50, w.left(b.For("k")))
+}
+
+func aResetFillsOneKey(w *world) {
+	b := w.Bucket("b", ratelimit.PerHour(5))
+	w.NoError(w.Charge(context.Background(), b.For("k").Cost(50), b.For("other").Cost(4)))
+	w.NoError(w.Reset(context.Background(), b.For("k"), b.For("new")))
+	w.Equal(5, w.passing(9, b.For("k")))
+	w.Equal(1, w.left(b.For("other")))
+}
