@@ -3,7 +3,6 @@ package redisstore_test
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"testing"
 	"time"
 
@@ -16,18 +15,6 @@ import (
 	"github.com/ratelimit/ratelimit/internal/storetest"
 	"github.com/ratelimit/ratelimit/redisstore"
 )
-
-// patient keeps a busy test machine from passing for an outage.
-var patient = redisstore.WithTimeout(time.Minute)
-
-var quiet = ratelimit.WithLogger(slog.New(slog.DiscardHandler))
-
-func onEachServer(t *testing.T, test func(t *testing.T, program string)) {
-	t.Helper()
-	for _, program := range []string{redistest.Redis, redistest.Valkey} {
-		t.Run(program, func(t *testing.T) { test(t, program) })
-	}
-}
 
 func setClock(t *testing.T, srv *redistest.Server, now time.Time) {
 	t.Helper()

@@ -145,9 +145,6 @@ func (n *node) fly(f *flight) bool {
 	if n.open == f {
 		n.open = nil
 	}
-	if n.err != nil {
-		n.finish(f, nil, n.err)
-	}
 	f.sent = f.ctx.Err() == nil
 	n.mu.Unlock()
 	if !f.sent {
@@ -177,12 +174,22 @@ func (n *node) finish(f *flight, replies []string, err error) bool {
 	return true
 }
 
-// fail begins an outage of the server that holds key. The caller holds n.mu.
+// fail begins an outage of the server that holds key, and ends the wait of the
+// flights in the queue. The caller holds n.mu.
 func (n *node) fail(err error, key string) {
-	if n.err == nil {
-		n.err = err
-		n.link.setDown(n, err)
-		go n.probe(tagOf(key) + ":probe")
+	if n.err != nil {
+		return
+	}
+	n.err = err
+	n.link.setDown(n, err)
+	go n.probe(tagOf(key) + ":probe")
+	for {
+		select {
+		case f := <-n.queue:
+			n.finish(f, nil, err)
+		default:
+			return
+		}
 	}
 }
 

@@ -6,12 +6,14 @@ package redistest
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -69,12 +71,23 @@ func start(tb testing.TB, program string, config []string, flags ...string) *Ser
 	return s
 }
 
-func freePort(tb testing.TB) string {
+var (
+	firstPort = rand.Int64N(ports)
+	portsUsed atomic.Int64
+)
+
+// Ports come from below the range that the system gives to outgoing connections,
+// so that none is taken while its server is down.
+const lowestPort, ports = 12_000, 20_000
+
+func freePort(tb testing.TB) (port string) {
 	tb.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(tb, err)
-	defer l.Close()
-	return strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
+	Await(tb, "a free port", func() bool {
+		port = strconv.FormatInt(lowestPort+(firstPort+portsUsed.Add(1))%ports, 10)
+		l, err := net.Listen("tcp", "127.0.0.1:"+port)
+		return err == nil && l.Close() == nil
+	})
+	return port
 }
 
 // URL returns the server's address as a redis:// URL.

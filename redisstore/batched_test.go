@@ -1,0 +1,171 @@
+package redisstore_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/redisstore"
+)
+
+// slowly returns a limit that refills too slowly to matter in a test.
+func slowly(burst int) ratelimit.Limit { return ratelimit.PerDay(1).WithBurst(burst) }
+
+// A fleet is several servers with the same batched bucket.
+type fleet struct {
+	servers []*server
+	buckets []*ratelimit.Bucket
+	exact   func() int // what the store has left
+}
+
+func newFleet(t *testing.T, n int, limit ratelimit.Limit) *fleet {
+	t.Helper()
+	client := redistest.Start(t, redistest.Redis).Client()
+	f := new(fleet)
+	for range n {
+		s := newServer(t, redisstore.New(client, patient), ratelimit.WithFailClosed())
+		f.servers, f.buckets = append(f.servers, s), append(f.buckets, s.Bucket("b", limit, ratelimit.Batched()))
+	}
+	reader := newServer(t, redisstore.New(client, patient))
+	k := reader.Bucket("b", limit).For("k")
+	f.exact = func() int {
+		for _, s := range f.servers {
+			s.store.Settle()
+		}
+		return reader.left(k)
+	}
+	return f
+}
+
+// run makes n calls from 8 goroutines, most of them on the first few servers.
+func (f *fleet) run(n int, mark func(ratelimit.Draw) ratelimit.Draw) int {
+	var wg sync.WaitGroup
+	var passed atomic.Int64
+	for g := range 8 {
+		wg.Go(func() {
+			uneven := rand.NewZipf(rand.New(rand.NewPCG(1, uint64(g))), 1.3, 1, uint64(len(f.servers)-1))
+			for range n / 8 {
+				i := uneven.Uint64()
+				if d, _ := f.servers[i].Take(f.servers[i].t.Context(), mark(f.buckets[i].For("k"))); d.Allowed {
+					passed.Add(1)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	return int(passed.Load())
+}
+
+func (f *fleet) trips() (n int) {
+	for _, s := range f.servers {
+		n += s.saw(ratelimit.EventStoreCall)
+	}
+	return n
+}
+
+func plain(d ratelimit.Draw) ratelimit.Draw { return d }
+
+func TestBatchedServersRefuseNothingUnderTheLimitAndLittleGetsPastIt(t *testing.T) {
+	const burst = 10_800
+	for _, n := range []int{2, 8, 48} {
+		t.Run(fmt.Sprint(n, " servers"), func(t *testing.T) {
+			f := newFleet(t, n, slowly(burst))
+			assert.Equal(t, burst, f.run(burst, plain))
+			local := burst - f.trips()
+			assert.Greater(t, local, burst/3, "many calls need no round trip")
+			past := f.run(burst, plain)
+			assert.LessOrEqual(t, past, burst/40)
+			t.Logf("%d of %d answered locally; %d past the limit", local, burst, past)
+		})
+	}
+}
+
+func TestOneBatchedServerIsExactAndRarelyAsks(t *testing.T) {
+	f := newFleet(t, 1, slowly(10_800))
+	s, k := f.servers[0], f.buckets[0].For("k")
+	for i := range 10_800 {
+		require.Equal(t, 10_799-i, s.take(k).Remaining)
+	}
+	assert.Less(t, f.trips(), 10_800/15)
+	assert.False(t, s.take(k).Allowed)
+}
+
+func TestSettlingSpendsExactlyWhatWasUsed(t *testing.T) {
+	f := newFleet(t, 1, slowly(10_800))
+	for i := range 10 {
+		f.buckets[0].Allow("k")
+		assert.Equal(t, 10_799-i, f.exact())
+	}
+	assert.Equal(t, 800, f.run(800, plain))
+	assert.Equal(t, 10_800-810, f.exact())
+}
+
+func TestAnIdleServerGivesItsLoanBack(t *testing.T) {
+	f := newFleet(t, 2, slowly(10_800))
+	assert.Equal(t, 20, f.servers[0].passing(20, f.buckets[0].For("k")))
+	other := f.buckets[1].For("k")
+	require.Less(t, f.servers[1].left(other), 10_780)
+	redistest.Await(t, "the loan to be settled", func() bool { return f.servers[1].left(other) == 10_780 })
+}
+
+func TestASmallBatchedBucketIsExact(t *testing.T) {
+	f := newFleet(t, 8, slowly(100))
+	assert.Equal(t, 100, f.run(400, plain))
+}
+
+func TestSheddingInABatchedBucketKeepsTheReserve(t *testing.T) {
+	f := newFleet(t, 8, slowly(8000))
+	shed := f.run(8000, func(d ratelimit.Draw) ratelimit.Draw { return d.ShedBelow(0.2) })
+	assert.GreaterOrEqual(t, shed, 6400)
+	assert.LessOrEqual(t, shed, 6400+8000/40)
+	assert.Equal(t, 8000-shed, f.exact())
+
+	one := newFleet(t, 1, slowly(8000))
+	assert.Equal(t, 6400, one.servers[0].passing(8000, one.buckets[0].For("k").ShedBelow(0.2)))
+	assert.Equal(t, 1600, one.servers[0].passing(8000, one.buckets[0].For("k")))
+}
+
+func TestABatchedBucketHolds(t *testing.T) {
+	f := newFleet(t, 1, ratelimit.PerMinute(10_800))
+	s, k := f.servers[0], f.buckets[0].For("k")
+	require.NoError(t, s.Charge(t.Context(), k.Cost(10_800)))
+	require.False(t, s.take(k.Cost(180)).Allowed)
+	d := s.take(k.Cost(180).HoldUpTo(time.Second))
+	assert.True(t, d.Allowed)
+	assert.Positive(t, d.Held)
+}
+
+func TestARefusedChainLeavesALoanUnspent(t *testing.T) {
+	f := newFleet(t, 1, slowly(10_800))
+	s, k := f.servers[0], f.buckets[0].For("k")
+	assert.Equal(t, 100, s.passing(100, k))
+	assert.Equal(t, 1, s.passing(50, k, s.Bucket("batched", slowly(1), ratelimit.Batched()).For("k")))
+	assert.Equal(t, 1, s.passing(50, k, s.Bucket("exact", slowly(1)).For("k")))
+	assert.Equal(t, 10_800-102, f.exact())
+}
+
+func TestAFloodOnARefusedKeyHardlyReachesTheStore(t *testing.T) {
+	f := newFleet(t, 2, slowly(1000))
+	s, k := f.servers[0], f.buckets[0].For("k")
+	s.take(k.Cost(1000))
+	assert.Zero(t, s.passing(20_000, k))
+	assert.Less(t, f.trips(), 50)
+	assert.InDelta(t, 24*time.Hour, s.take(k).RetryAfter, float64(time.Minute))
+
+	require.NoError(t, f.buckets[0].SetLimit(slowly(1001)))
+	assert.Equal(t, 1, s.passing(5, k), "a raise applies at once")
+	require.NoError(t, s.Reset(t.Context(), k))
+	assert.True(t, s.take(k.Cost(1001)).Allowed, "and so does a reset on this server")
+
+	require.False(t, s.take(k).Allowed)
+	require.NoError(t, f.servers[1].Reset(t.Context(), f.buckets[1].For("k")))
+	redistest.Await(t, "a reset on another server to apply", func() bool { return s.take(k).Allowed })
+}

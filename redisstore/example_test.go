@@ -1,0 +1,31 @@
+package redisstore_test
+
+import (
+	"log"
+	"net/http"
+	"os"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/redisstore"
+)
+
+// Every server that runs this shares one count for each client address.
+func Example() {
+	client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:6379"})
+	l := ratelimit.New(ratelimit.WithStore(redisstore.New(client)))
+	ip := l.Bucket("ip", ratelimit.PerMinute(100))
+
+	log.Fatal(http.ListenAndServe(":8080", l.Middleware(ip.By(l.ClientIP))(http.DefaultServeMux)))
+}
+
+// A busy key need not make a round trip for each call.
+func Example_batched() {
+	client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:6379"})
+	store := redisstore.New(client, redisstore.WithSecret([]byte(os.Getenv("RATELIMIT_SECRET"))))
+	l := ratelimit.New(ratelimit.WithStore(store))
+	playback := l.Bucket("playback", ratelimit.PerMinute(10_800), ratelimit.Batched())
+
+	log.Println(playback.Allow("acme"))
+}

@@ -1,0 +1,220 @@
+package redisstore_test
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"math"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/benbjohnson/clock"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/redisstore"
+)
+
+func TestServersShareOneCountWhateverTheirClocksSay(t *testing.T) {
+	onEachServer(t, func(t *testing.T, program string) {
+		srv := redistest.Start(t, program)
+		var wg sync.WaitGroup
+		var passed atomic.Int64
+		for i := range 4 {
+			mock := clock.NewMock()
+			mock.Set(time.Unix(int64(i)*1e8, 0))
+			s := newServer(t, redisstore.New(srv.Client(), patient), ratelimit.WithClock(mock))
+			b := s.Bucket("b", ratelimit.PerDay(100))
+			for range 50 {
+				wg.Go(func() {
+					if b.Allow("k") {
+						passed.Add(1)
+					}
+				})
+			}
+			assert.WithinDuration(t, time.Now(), s.take(b.For("other")).Time(), time.Hour)
+		}
+		wg.Wait()
+		assert.EqualValues(t, 100, passed.Load())
+	})
+}
+
+func TestTheHeadersAreThoseOfOneServer(t *testing.T) {
+	srv := redistest.Start(t, redistest.Redis)
+	mock := clock.NewMock()
+	mock.Set(time.Unix(1_792_310_400, 250e6))
+	setClock(t, srv, mock.Now())
+	shared := ratelimit.WithStore(redisstore.NewOnTestClock(srv.Client(), patient))
+	inMemory, inRedis := pushAPI(ratelimit.WithClock(mock)), pushAPI(shared)
+	for _, body := range []string{`{}`, `{"tag":"a"}`, `{"included_segments":["a","b"]}`} {
+		for range 12 {
+			assert.Equal(t, send(inMemory, http.MethodPost, body), send(inRedis, http.MethodPost, body))
+		}
+	}
+}
+
+func pushAPI(opts ...ratelimit.Option) http.Handler {
+	p := ratelimit.DefaultPolicy(func(*http.Request) (ratelimit.Caller, error) { return ratelimit.Caller{Key: "k"}, nil })
+	return ratelimit.New(opts...).Enforce(p).Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+}
+
+func send(h http.Handler, method, body string) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, httptest.NewRequest(method, "/", strings.NewReader(body)))
+	return w
+}
+
+func TestAChainOrABatchIsOneRoundTrip(t *testing.T) {
+	client := redistest.Start(t, redistest.Redis).Client()
+	tap, store := tapped(client), redisstore.New(client, patient)
+	s := newServer(t, store)
+	a, b := s.Bucket("a", ratelimit.PerDay(9)), s.Bucket("b", ratelimit.PerDay(9))
+	s.take(a.For("1"), b.For("2"), b.For("3"))
+	assert.EqualValues(t, 1, tap.trips.Swap(0))
+	_, err := s.TakeBatch(t.Context(), a.For("1"), b.For("2"), a.For("1").ShedBelow(0.5))
+	require.NoError(t, err)
+	assert.EqualValues(t, 1, tap.trips.Swap(0))
+
+	api := pushAPI(ratelimit.WithStore(store))
+	send(api, http.MethodGet, "")
+	assert.EqualValues(t, 1, tap.trips.Swap(0))
+	send(api, http.MethodPost, `{"included_segments":["a","b"]}`)
+	assert.EqualValues(t, 2, tap.trips.Swap(0), "one before the body is read, and one after")
+}
+
+func TestCallsThatWaitTogetherTravelTogether(t *testing.T) {
+	client := redistest.Start(t, redistest.Redis).Client()
+	tap, s := tapped(client), newServer(t, redisstore.New(client, patient))
+	k := s.Bucket("b", ratelimit.PerDay(1000)).For("k")
+	tap.gate.Lock()
+	var wg sync.WaitGroup
+	var started atomic.Int64
+	for range 100 {
+		wg.Go(func() {
+			started.Add(1)
+			_, _ = s.Take(t.Context(), k)
+		})
+	}
+	redistest.Await(t, "the calls to start", func() bool { return started.Load() == 100 })
+	tap.gate.Unlock()
+	wg.Wait()
+	assert.Less(t, tap.trips.Load(), int64(12))
+	assert.Equal(t, 900, s.left(k))
+}
+
+// These keys and values are the stored format, which every later release must read.
+func TestTheStoredFormat(t *testing.T) {
+	srv := redistest.Start(t, redistest.Redis)
+	setClock(t, srv, time.Unix(1_792_310_400, 0))
+	s := newServer(t, redisstore.NewOnTestClock(srv.Client(), patient))
+	b := s.Bucket("play", ratelimit.PerMinute(10_800))
+	const key = "ratelimit:v1:{87e5}:play:5ca2bc5f8250f26e3517a2e0ec80d0e3"
+	doubles := func(numbers ...float64) string {
+		var b []byte
+		for _, n := range numbers {
+			b = binary.LittleEndian.AppendUint64(b, math.Float64bits(n))
+		}
+		return string(b)
+	}
+
+	s.take(b.For("acme", "tv").Cost(100))
+	assert.ElementsMatch(t, []string{"clock", key}, srv.Admin.Keys(t.Context(), "*").Val())
+	value := doubles(1_792_310_400_555_556, 4, 1_792_310_400e6, 0, 0, 0, 9, 50_000, 1, 10_800)
+	assert.Equal(t, hex.EncodeToString([]byte(value)), hex.EncodeToString([]byte(srv.Admin.Get(t.Context(), key).Val())))
+
+	// 500 tokens used at 1,000 a minute, draining towards a limit of 100 a minute.
+	srv.Do("set", key, doubles(1_792_310_430e6, 0, 1_792_310_400e6, 0, 0, 0, 1, 60_000, 1, 1000, 1, 600_000, 1, 100))
+	assert.Equal(t, 10_300, s.left(b.For("acme", "tv")))
+}
+
+func TestASecretAndAPrefixChangeTheKey(t *testing.T) {
+	srv := redistest.Start(t, redistest.Redis)
+	s := newServer(t, redisstore.New(srv.Client(), patient, redisstore.WithPrefix("api/"), redisstore.WithSecret([]byte("pepper"))))
+	s.take(s.Bucket("a {b}", ratelimit.PerDay(1)).For("203.0.113.7"))
+	assert.Equal(t, []string{"api/v1:{b7e3}:a {b}:b7e303a9c8027293c0602fc6bf564edf"}, srv.Admin.Keys(t.Context(), "*").Val())
+}
+
+func TestEveryKeyExpiresSoonAfterItIsFull(t *testing.T) {
+	onEachServer(t, func(t *testing.T, program string) {
+		for name, use := range map[string]func(*server) ratelimit.Decision{
+			"a draw": func(s *server) ratelimit.Decision {
+				return s.take(s.Bucket("b", ratelimit.PerHour(10)).For("k").Cost(3))
+			},
+			"a fraction of a microsecond": func(s *server) ratelimit.Decision {
+				return s.take(s.Bucket("b", ratelimit.PerSecond(1e9)).For("k"))
+			},
+			"a window": func(s *server) ratelimit.Decision {
+				return s.take(s.Bucket("b", ratelimit.PerDay(10).FixedWindow()).For("k"))
+			},
+			"a lowered limit": func(s *server) ratelimit.Decision {
+				b := s.Bucket("b", ratelimit.PerHour(100))
+				s.take(b.For("k").Cost(100))
+				require.NoError(t, b.SetLimit(ratelimit.PerDay(10)))
+				return s.take(b.For("k"))
+			},
+			"a century of debt": func(s *server) ratelimit.Decision {
+				k := s.Bucket("b", ratelimit.PerDay(1)).For("k")
+				require.NoError(t, s.Charge(t.Context(), k.Cost(36_500)))
+				return s.take(k.Cost(0))
+			},
+		} {
+			srv := redistest.Start(t, program)
+			d := use(newServer(t, redisstore.New(srv.Client(), patient), ratelimit.WithFailClosed()))
+			keys := srv.Admin.Keys(t.Context(), "*").Val()
+			require.Len(t, keys, 1, name)
+			at, err := srv.Admin.Do(t.Context(), "pexpiretime", keys[0]).Int64()
+			require.NoError(t, err)
+			full := d.Time().Add(d.Reset)
+			assert.WithinRange(t, time.UnixMilli(at), full, full.Add(5*time.Second), name)
+		}
+	})
+}
+
+func TestTheDocumentedACLIsEnough(t *testing.T) {
+	onEachServer(t, func(t *testing.T, program string) {
+		srv := redistest.Start(t, program, "user limiter on >secret ~ratelimit:* +evalsha +eval +time +mget +set")
+		client := redis.NewClient(&redis.Options{Addr: srv.Addr, Username: "limiter", Password: "secret"})
+		defer client.Close()
+		s := newServer(t, redisstore.New(client, patient), ratelimit.WithFailClosed())
+		k := s.Bucket("b", ratelimit.PerDay(2)).For("k")
+		assert.Equal(t, 2, s.passing(3, k))
+		require.NoError(t, s.Reset(t.Context(), k))
+	})
+}
+
+func TestAValueThatIsNotOursIsReplaced(t *testing.T) {
+	srv := redistest.Start(t, redistest.Redis)
+	s := newServer(t, redisstore.New(srv.Client(), patient), ratelimit.WithFailClosed())
+	k := s.Bucket("b", ratelimit.PerDay(2)).For("k")
+	s.take(k)
+	srv.Do("set", srv.Admin.Keys(t.Context(), "*").Val()[0], "7")
+	assert.Equal(t, 2, s.passing(3, k))
+}
+
+func TestMistakesInSetUpSayHowToMendThem(t *testing.T) {
+	client := redis.NewClient(&redis.Options{})
+	defer client.Close()
+	ring := redis.NewRing(&redis.RingOptions{})
+	defer ring.Close()
+	l := ratelimit.New(ratelimit.WithStore(redisstore.New(client)))
+	for advice, setUp := range map[string]func(){
+		"use one server, Sentinel or Cluster": func() { redisstore.New(ring) },
+		"pass one from redis.NewClient":       func() { redisstore.New(nil) },
+		"leave out the braces":                func() { redisstore.WithPrefix("{app}:") },
+		"pass 32 random bytes":                func() { redisstore.WithSecret(nil) },
+		"such as 100*time.Millisecond":        func() { redisstore.WithTimeout(100) },
+		"steps of 1µs: round the period":      func() { l.Bucket("b", ratelimit.Per(1, time.Second/3)) },
+	} {
+		func() {
+			defer func() { assert.Contains(t, recover(), advice) }()
+			setUp()
+		}()
+	}
+}
