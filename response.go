@@ -2,6 +2,7 @@ package ratelimit
 
 import (
 	"bufio"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -120,7 +121,7 @@ func (w *response) WriteString(s string) (int, error) {
 func (w *response) ReadFrom(src io.Reader) (n int64, err error) {
 	if !w.committed {
 		if n, err = io.CopyN(struct{ io.Writer }{w}, src, sniffLen); err != nil {
-			if err == io.EOF {
+			if errors.Is(err, io.EOF) {
 				err = nil
 			}
 			return n, err

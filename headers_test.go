@@ -1,0 +1,168 @@
+package ratelimit_test
+
+import (
+	"net/http"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+func TestARefusalSaysWhenToComeBack(t *testing.T) {
+	g := newRig(t)
+	h := g.limiting("broadcast", ratelimit.PerMinute(30).WithBurst(10))(ok)
+	statuses(10, func() answer { return get(h) })
+
+	g.clock.Add(600 * time.Millisecond)
+	a := get(h)
+	assert.Equal(t, http.StatusTooManyRequests, a.status)
+	assert.Equal(t, "application/json", a.header.Get("Content-Type"))
+	assert.Equal(t, `{"message":"Too many requests. Retry after 2 seconds."}`, a.body) //nolint:testifylint // to the byte
+	assert.Equal(t, map[string]string{
+		"RateLimit-Limit": "10", "RateLimit-Remaining": "0", "RateLimit-Reset": "20",
+		"X-RateLimit-Limit": "10", "X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "1792310403",
+		"RateLimit-Policy": `30;w=60;burst=10;name="broadcast"`, "Retry-After": "2",
+	}, a.limits())
+
+	g.clock.Add(1300 * time.Millisecond)
+	a = get(h)
+	assert.Equal(t, "1", a.header.Get("Retry-After"))
+	assert.JSONEq(t, `{"message":"Too many requests. Retry after 1 second."}`, a.body)
+	g.clock.Add(100 * time.Millisecond)
+	assert.Equal(t, http.StatusOK, get(h).status)
+}
+
+func TestSecondsAndTimestampsRoundUp(t *testing.T) {
+	g := newRig(t)
+	g.clock.Set(time.Unix(1000, 250e6))
+	a := get(g.limiting("b", ratelimit.Per(2, 10*time.Second))(ok))
+	a.shows(t, "2", "1", "5")
+	assert.Equal(t, "1006", a.header.Get("X-RateLimit-Reset"))
+}
+
+func TestThePolicyHasWholeSecondsAndAQuotedName(t *testing.T) {
+	for limit, want := range map[ratelimit.Limit]string{
+		ratelimit.Per(5, 100*time.Millisecond):  `50;w=1;burst=5`,
+		ratelimit.Per(2, 1500*time.Millisecond): `4;w=3;burst=2`,
+		ratelimit.PerDay(9).FixedWindow():       `9;w=86400;burst=9`,
+	} {
+		a := get(newRig(t).limiting(`a "b", \c`, limit)(ok))
+		assert.Equal(t, want+`;name="a \"b\", \\c"`, a.header.Get("RateLimit-Policy"))
+	}
+}
+
+func TestARequestThatCanNeverPassIsToldWhyAndGetsNoWait(t *testing.T) {
+	g := newRig(t)
+	b := g.Bucket(`up"load`, ratelimit.PerSecond(3))
+	h := g.Middleware(func(*http.Request) ratelimit.Draw { return b.For().Cost(4) })(ok)
+	a := get(h)
+	assert.Equal(t, http.StatusTooManyRequests, a.status)
+	assert.NotContains(t, a.header, "Retry-After")
+	assert.JSONEq(t, `{"message":"This request can never fit the up\"load limit, which holds at most 3."}`, a.body)
+	a.shows(t, "3", "3", "0")
+
+	require.NoError(t, b.SetLimit(ratelimit.PerSecond(0)))
+	a = get(h)
+	assert.JSONEq(t, `{"message":"The up\"load limit allows no requests."}`, a.body)
+	a.shows(t, "0", "0", "0")
+}
+
+func TestUnlimitedAndShadowBucketsAreLeftOut(t *testing.T) {
+	g := newRig(t)
+	free := g.Bucket("free", ratelimit.Unlimited).By(everyone)
+	trial := g.Bucket("trial", ratelimit.PerDay(1), ratelimit.Shadow()).By(everyone)
+	assert.Empty(t, get(g.Middleware(free, trial)(ok)).limits())
+	assert.Equal(t, "b", get(g.Middleware(free, g.Bucket("b", ratelimit.PerDay(5)).By(everyone), trial)(ok)).buckets())
+}
+
+func TestTheIETFStyle(t *testing.T) {
+	g := newRig(t, ratelimit.WithHeaders(ratelimit.HeadersIETF))
+	h := g.limiting("ip", ratelimit.PerMinute(6000))(g.limiting("send", ratelimit.PerMinute(6).WithBurst(2))(ok))
+	const policy = `"ip";q=6000;w=60, "send";q=6;w=60`
+	assert.Equal(t, map[string]string{"RateLimit-Policy": policy, "RateLimit": `"send";r=1;t=10`}, get(h).limits())
+	g.clock.Add(3 * time.Second)
+	assert.Equal(t, `"send";r=0;t=7`, get(h).header.Get("RateLimit"))
+
+	a := get(h)
+	assert.Equal(t, map[string]string{"RateLimit-Policy": policy, "RateLimit": `"send";r=0;t=7`, "Retry-After": "7"}, a.limits())
+	assert.Equal(t, "application/problem+json", a.header.Get("Content-Type"))
+	assert.JSONEq(t, `{
+		"type": "https://iana.org/assignments/http-problem-types#quota-exceeded", "title": "Quota Exceeded", "status": 429,
+		"detail": "The send limit is reached. Retry after 7 seconds.", "violated-policies": ["send"]
+	}`, a.body)
+}
+
+func TestHeadersOnRefusalOnlyWithAFlatBody(t *testing.T) {
+	g := newRig(t, ratelimit.WithHeaders(ratelimit.HeadersOnRefusal), ratelimit.WithRefusal(ratelimit.FlatRefusal))
+	b := g.Bucket("creatives", ratelimit.PerMinute(100).FixedWindow())
+	h := g.Middleware(b.By(everyone))(ok)
+	assert.Empty(t, get(h).limits())
+	g.take(b.For().Cost(79))
+	g.clock.Add(20 * time.Second)
+	require.NoError(t, b.SetOverrides(map[string]ratelimit.Limit{"": ratelimit.PerMinute(10).FixedWindow()}))
+
+	a := get(h)
+	assert.Equal(t, map[string]string{"Retry-After": "40", "X-RateLimit-Limit": "10", "X-RateLimit-Window": "60"}, a.limits())
+	assert.JSONEq(t, `{"error":"The creatives limit is reached. Retry after 40 seconds.","error_code":"rate_limited"}`, a.body)
+	shed := get(g.Middleware(func(*http.Request) ratelimit.Draw { return b.For().ShedBelow(0.2) })(ok))
+	assert.Contains(t, shed.body, `"reason":"shed"`)
+}
+
+func TestWithNoHeadersARefusalStillSaysWhenToRetry(t *testing.T) {
+	h := newRig(t, ratelimit.WithHeaders(ratelimit.HeadersNone)).limiting("b", ratelimit.PerMinute(1))(ok)
+	assert.Empty(t, get(h).limits())
+	assert.Equal(t, map[string]string{"Retry-After": "60"}, get(h).limits())
+}
+
+func TestAUsersOwnStyleAndRefusal(t *testing.T) {
+	g := newRig(t,
+		ratelimit.WithHeaderFunc(func(h http.Header, d ratelimit.Decision) {
+			h.Add("Quota-"+d.Bucket, strconv.Itoa(d.Remaining)+" of "+strconv.Itoa(d.Limit().Burst()))
+		}),
+		ratelimit.WithRefusal(func(w http.ResponseWriter, _ *http.Request, d ratelimit.Decision) {
+			http.Error(w, d.Bucket, http.StatusTeapot)
+		}))
+	h := g.limiting("a", ratelimit.PerDay(5))(g.limiting("b", ratelimit.PerDay(1))(g.limiting("c", ratelimit.PerDay(9))(ok)))
+	assert.Equal(t, http.Header{"Quota-B": {"0 of 1"}}, get(h).header)
+	a := get(h)
+	assert.Equal(t, http.StatusTeapot, a.status)
+	assert.Equal(t, "b\n", a.body)
+	assert.Equal(t, "86400", a.header.Get("Retry-After"))
+}
+
+func TestHeaderNamesListsAllThatARefusalCarries(t *testing.T) {
+	for style := range ratelimit.HeadersNone + 1 {
+		g := newRig(t, ratelimit.WithHeaders(style))
+		h := g.limiting("b", ratelimit.PerDay(1))(ok)
+		get(h)
+		var sent []string
+		for name := range get(h).header {
+			sent = append(sent, name)
+		}
+		assert.ElementsMatch(t, append(g.HeaderNames(), "Content-Type"), sent)
+	}
+}
+
+func TestSetHeadersAnswersForABatch(t *testing.T) {
+	g := newRig(t)
+	slow, fast := g.Bucket("slow", ratelimit.PerMinute(1)).For(), g.Bucket("fast", ratelimit.PerMinute(6).WithBurst(1)).For()
+	h := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		decisions, err := g.TakeBatch(r.Context(), slow.Cost(2), slow, fast, fast)
+		if assert.NoError(t, err) && !g.SetHeaders(w, decisions...) {
+			w.WriteHeader(http.StatusTooManyRequests)
+		}
+	})
+	a := get(h)
+	assert.Equal(t, http.StatusOK, a.status)
+	assert.NotContains(t, a.header, "Retry-After")
+	assert.Equal(t, "slow fast", a.buckets())
+	a.shows(t, "1", "0", "60")
+
+	a = get(h)
+	assert.Equal(t, http.StatusTooManyRequests, a.status)
+	assert.Equal(t, "10", a.header.Get("Retry-After"), "the shortest wait")
+}

@@ -1,0 +1,176 @@
+package ratelimit_test
+
+import (
+	"encoding/json"
+	"flag"
+	"io"
+	"net/netip"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/storetest"
+)
+
+var spellings = map[ratelimit.Limit][]string{ // the first is the one that is printed
+	ratelimit.PerSecond(50).WithBurst(100): {
+		"50/s burst 100", " 50 / S  Burst 100\r\n", "50 per second, burst=100", "50/sec;burst: 100", "50/1s\tburst 100",
+	},
+	ratelimit.PerMinute(10_800):                        {"10800/min", "10,800 a minute", "10_800/m", "10800/60s", "10800\u00a0per\u00a0minute"},
+	ratelimit.PerHour(1):                               {"1/h", "1 an hour", "1/h burst 1"},
+	ratelimit.PerDay(1000).FixedWindow():               {"1000/day fixed window", "1000/24h fixed", "1000/d, Fixed-Window"},
+	ratelimit.PerMinute(2).WithBurst(5).FixedWindow():  {"2/min burst 5 fixed window", "2/min fixed burst 5"},
+	ratelimit.Per(10, 90*time.Second):                  {"10/90s", "10 per 90 seconds", "10/1m30s", "10/1.5m"},
+	ratelimit.Per(5, 100*time.Millisecond):             {"5/100ms"},
+	ratelimit.Per(5, 1500*time.Microsecond):            {"5/1.5ms", "5/1500µs"},
+	ratelimit.Per(1, 366*24*time.Hour):                 {"1/366day", "1/366 days"},
+	ratelimit.PerSecond(0):                             {"0/s"},
+	ratelimit.Unlimited:                                {"unlimited", " Unlimited\n"},
+	ratelimit.PerSecond(1).WithBurst(2).WithBurst(1e9): {"1/s burst 1000000000"},
+}
+
+func TestALimitParsesAsPeopleWriteIt(t *testing.T) {
+	for want, texts := range spellings {
+		assert.Equal(t, texts[0], want.String())
+		for _, text := range texts {
+			got, err := ratelimit.ParseLimit(text)
+			require.NoError(t, err)
+			assert.Equal(t, want, got, text)
+		}
+	}
+}
+
+var misspellings = map[string]string{
+	"":                             `as in "100/min"`,
+	"100":                          `as in "100/min"`,
+	"1.5/s":                        "a whole count",
+	"1,5/s":                        "a whole count",
+	"-1/s":                         "a whole count",
+	"5/s burst":                    "a whole count",
+	"5/s and more":                 "a whole count",
+	"5/month":                      `"month" is not a period`,
+	"5/367d":                       "up to 366 days",
+	"5/99999999999999999999d":      "up to 366 days",
+	"5/9000h0m":                    "the longest period is 366 days",
+	"5/0s":                         "the shortest period is 1ms",
+	"5/999us":                      "the shortest period is 1ms",
+	"5/s burst 0":                  "write 1 or more",
+	"0/s burst 5":                  "never refills",
+	"99999999999999999999/s":       "count in a larger unit",
+	"1000000000001/s":              "count in a larger unit",
+	"1/day burst 36526":            "over 100 years",
+	"2/366d burst 199 fixed":       "over 100 years",
+	"1000000000/1.000001ms":        "more than 15 digits",
+	strings.Repeat("9", 1<<20):     "longer than 200 bytes",
+	"5/s\nlevel=ERROR msg=spoofed": `5/s\nlevel`,
+}
+
+func TestABadLimitSaysWhatToWriteInstead(t *testing.T) {
+	for text, advice := range misspellings {
+		_, err := ratelimit.ParseLimit(text)
+		require.ErrorContains(t, err, advice)
+	}
+}
+
+func TestLimitsAtTheEdgeOfTheRangeAreValid(t *testing.T) {
+	texts := []string{"1/day burst 36525", "2/366d burst 198 fixed", "1/ms"}
+	if strconv.IntSize == 64 {
+		texts = append(texts, "1000000000000/366d", "999999999999/ms")
+		_, err := ratelimit.ParseLimit("1000000000000/ms")
+		require.ErrorContains(t, err, "more than 15 digits")
+	}
+	for _, text := range texts {
+		_, err := ratelimit.ParseLimit(text)
+		require.NoError(t, err)
+	}
+}
+
+func TestEveryLimitSurvivesItsText(t *testing.T) {
+	storetest.Check(t, func(t *rapid.T) {
+		want := storetest.Limits.Draw(t, "limit")
+		got, err := ratelimit.ParseLimit(want.String())
+		require.NoError(t, err)
+		require.Equal(t, want, got)
+	})
+}
+
+func FuzzParseLimit(f *testing.F) {
+	for _, texts := range spellings {
+		for _, text := range texts {
+			f.Add(text)
+		}
+	}
+	for text := range misspellings {
+		f.Add(text[:min(len(text), 300)])
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		limit, err := ratelimit.ParseLimit(text)
+		if err != nil {
+			require.Zero(t, limit)
+			require.NotContains(t, err.Error(), "\n")
+			return
+		}
+		again, err := ratelimit.ParseLimit(limit.String())
+		require.NoError(t, err)
+		require.Equal(t, limit, again)
+		open := limit == ratelimit.Unlimited || limit.Count() > 0
+		require.Equal(t, open, ratelimit.New().Bucket("b", limit).Allow("k"))
+	})
+}
+
+func TestALimitIsAFlagAndAJSONValue(t *testing.T) {
+	var limit ratelimit.Limit
+	flags := flag.NewFlagSet("", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.TextVar(&limit, "limit", ratelimit.PerHour(1), "")
+	require.Error(t, flags.Parse([]string{"-limit", "5/s burst 0"}))
+	assert.Equal(t, ratelimit.PerHour(1), limit, "an error changes nothing")
+
+	require.NoError(t, json.Unmarshal([]byte(`"5 per minute"`), &limit))
+	text, err := json.Marshal(limit)
+	require.NoError(t, err)
+	assert.JSONEq(t, `"5/min"`, string(text))
+	_, err = json.Marshal(ratelimit.Limit{})
+	require.ErrorContains(t, err, "the limit is not set")
+}
+
+func TestAMistakeInSetUpPanicsWithHowToMendIt(t *testing.T) {
+	l, fine := ratelimit.New(), ratelimit.PerSecond(1)
+	b := l.Bucket("taken", fine)
+	for advice, mistakes := range map[string][]func(){
+		"write one such as PerMinute(100), or Unlimited": {
+			func() { l.Bucket("b", ratelimit.Limit{}) },
+			func() { ratelimit.PerIP(ratelimit.Limit{}) },
+		},
+		"write 0 to refuse everything": {func() { l.Bucket("b", ratelimit.PerSecond(-1)) }},
+		"such as time.Second":          {func() { l.Bucket("b", ratelimit.Per(100, 60)) }},
+		"choose another name":          {func() { l.Bucket("taken", fine) }},
+		"printable ASCII": {
+			func() { l.Bucket("", fine) }, func() { l.Bucket("a\r\nb", fine) },
+			func() { l.Bucket("é", fine) }, func() { l.Bucket(strings.Repeat("a", 65), fine) },
+		},
+		"write a number from 1":       {func() { ratelimit.WithMaxKeys(0) }},
+		"a length from 1 to 128":      {func() { ratelimit.WithIPv6Prefix(129) }},
+		"write one header name":       {func() { ratelimit.WithForwardedHeader("A, B") }},
+		"MustParsePrefix":             {func() { ratelimit.WithTrustedProxies(netip.Prefix{}) }},
+		"the Headers constants":       {func() { ratelimit.WithHeaders(9) }},
+		"make one with Bucket.By":     {func() { l.Middleware(nil) }},
+		"such as Limiter.ClientIP":    {func() { b.By(nil) }},
+		`such as "POST /login"`:       {func() { b.By(everyone).On() }},
+		"host/path missing /":         {func() { b.By(everyone).On("login") }},
+		"start from DefaultPolicy":    {func() { l.Enforce(ratelimit.Policy{}) }},
+		"a function to DefaultPolicy": {func() { ratelimit.New().Enforce(ratelimit.DefaultPolicy(nil)).Handler(ok) }},
+		"an interval from 1ms":        {func() { ratelimit.WithAlert(0, func(ratelimit.Event) {}) }},
+	} {
+		for _, mistake := range mistakes {
+			assert.Contains(t, panicOf(mistake), advice)
+		}
+	}
+	assert.NotPanics(t, func() { l.Bucket("b", fine) }, "a failed declaration leaves its name free")
+}

@@ -1,0 +1,139 @@
+package ratelimit_test
+
+import (
+	"context"
+	"math"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+func TestADrawThatIsNotValidIsAnErrorAndDrawsNothing(t *testing.T) {
+	g := newRig(t)
+	k := g.Bucket("b", ratelimit.PerSecond(5)).For("secret")
+	for fault, draw := range map[string]ratelimit.Draw{
+		"the cost is negative": k.Cost(-1),
+		"not from 0 to 1":      k.ShedBelow(20),
+		"share to shed":        k.ShedBelow(math.NaN()),
+		"another limiter":      g.another().Bucket("b", ratelimit.Unlimited).For("secret"),
+	} {
+		d, err := g.Take(t.Context(), k, draw)
+		require.ErrorContains(t, err, fault)
+		assert.NotContains(t, err.Error(), "secret")
+		assert.False(t, d.Allowed)
+		_, err = g.TakeBatch(t.Context(), k, draw)
+		require.ErrorContains(t, err, fault)
+		require.ErrorContains(t, g.Charge(t.Context(), k, draw), fault)
+	}
+	assert.Equal(t, 5, g.left(k))
+}
+
+func TestACallTakesAtMostTenThousandDraws(t *testing.T) {
+	g := newRig(t)
+	draws := slices.Repeat([]ratelimit.Draw{g.Bucket("b", ratelimit.PerSecond(20_000)).For("k")}, 10_001)
+	_, err := g.Take(t.Context(), draws...)
+	require.ErrorContains(t, err, "at most 10000 draws")
+	_, err = g.TakeBatch(t.Context(), draws...)
+	require.ErrorContains(t, err, "at most 10000 draws")
+	assert.Equal(t, 10_000, g.take(draws[1:]...).Remaining)
+}
+
+func TestACancelledContextDrawsNothing(t *testing.T) {
+	g := newRig(t)
+	k := g.Bucket("b", ratelimit.PerSecond(5)).For("k")
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := g.Take(ctx, k)
+	require.ErrorIs(t, err, context.Canceled)
+	assert.Equal(t, 5, g.left(k))
+}
+
+func TestAllowIsTakeOfOneToken(t *testing.T) {
+	g := newRig(t)
+	for _, c := range []struct {
+		bucket *ratelimit.Bucket
+		want   []bool
+	}{
+		{g.Bucket("two", ratelimit.PerSecond(2)), []bool{true, true, false}},
+		{g.Bucket("closed", ratelimit.PerSecond(0)), []bool{false, false, false}},
+		{g.Bucket("open", ratelimit.Unlimited), []bool{true, true, true}},
+		{g.Bucket("shadow", ratelimit.PerSecond(1), ratelimit.Shadow()), []bool{true, true, true}},
+	} {
+		b := c.bucket
+		assert.Equal(t, c.want, []bool{b.Allow("a", "b"), g.take(b.For("a", "b")).Allowed, b.Allow("a", "b")}, b.Name())
+	}
+}
+
+func TestALimitThatIsNotValidChangesNothing(t *testing.T) {
+	g := newRig(t)
+	b := g.Bucket("b", ratelimit.PerMinute(10))
+	require.NoError(t, b.SetOverrides(map[string]ratelimit.Limit{"acme": ratelimit.PerMinute(20)}))
+	require.ErrorContains(t, b.SetLimit(ratelimit.PerMinute(-1)), "the count is negative")
+	err := b.SetOverrides(map[string]ratelimit.Limit{"acme": ratelimit.PerMinute(30), "secret": {}})
+	require.ErrorContains(t, err, "the limit is not set")
+	assert.NotContains(t, err.Error(), "secret")
+	assert.Equal(t, []int{20, 10}, []int{g.left(b.For("acme")), g.left(b.For("other"))})
+}
+
+func TestAThousandAndAHundredAMinuteAlternateOnOneKey(t *testing.T) {
+	c := &handClock{noon}
+	b := ratelimit.New(ratelimit.WithClock(c)).Bucket("b", ratelimit.PerMinute(1000))
+	passed := 0
+	for i := range 60_000 {
+		require.NoError(t, b.SetLimit(ratelimit.PerMinute([]int{1000, 100}[i%2])))
+		if b.Allow("k") {
+			passed++
+		}
+		c.now = c.now.Add(time.Millisecond)
+	}
+	assert.Equal(t, 1999, passed)
+}
+
+func TestOnTheSystemClockParallelCallsSeeEachTokenOnce(t *testing.T) {
+	l := ratelimit.New()
+	b := l.Bucket("b", ratelimit.PerDay(1).WithBurst(4000))
+	seen := make([][]int, 8)
+	var wg sync.WaitGroup
+	for i := range seen {
+		wg.Go(func() {
+			for range 600 {
+				if d, _ := l.Take(t.Context(), b.For("k")); d.Allowed {
+					seen[i] = append(seen[i], d.Remaining)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	all := slices.Concat(seen...)
+	slices.Sort(all)
+	assert.Len(t, all, 4000)
+	assert.Len(t, slices.Compact(all), 4000)
+}
+
+func TestTheDefaultClockWorksInsideSynctest(t *testing.T) {
+	madeOutside := ratelimit.New()
+	require.True(t, madeOutside.Bucket("used outside", ratelimit.PerSecond(1)).Allow())
+	synctest.Test(t, func(t *testing.T) {
+		for _, l := range []*ratelimit.Limiter{ratelimit.New(), madeOutside} {
+			steady, window := l.Bucket("b", ratelimit.PerMinute(1)), l.Bucket("w", ratelimit.PerMinute(1).FixedWindow())
+			time.Sleep(20 * time.Second)
+			assert.True(t, steady.Allow() && window.Allow())
+			time.Sleep(40*time.Second - 1)
+			assert.False(t, steady.Allow() || window.Allow())
+			time.Sleep(1)
+			assert.True(t, window.Allow())
+			time.Sleep(20*time.Second - 1)
+			assert.False(t, steady.Allow())
+			time.Sleep(1)
+			assert.True(t, steady.Allow())
+			time.Sleep(40 * time.Second)
+		}
+	})
+}
