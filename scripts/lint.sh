@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Runs gofmt, go vet and golangci-lint on every module, tests included.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+version=v2.15.0
+lint=$PWD/.tools/golangci-lint-$version/golangci-lint
+[ -x "$lint" ] || GOBIN=$(dirname "$lint") go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$version
+
+unformatted=$(git ls-files -z --cached --others --exclude-standard '*.go' | xargs -0 gofmt -l)
+if [ -n "$unformatted" ]; then
+	printf 'gofmt would change:\n%s\n' "$unformatted" >&2
+	exit 1
+fi
+for module in . bench compat; do
+	echo "linting $module"
+	(cd $module && go mod tidy -diff && go vet ./... && "$lint" run --allow-parallel-runners)
+done
