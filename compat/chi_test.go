@@ -26,8 +26,10 @@ func chiApp(a *app) http.Handler {
 }
 
 // A chiLog receives the statuses that chi's logger sees.
-type chiLog chan<- int
+type chiLog chan<- logLine
 
-func (l chiLog) NewLogEntry(*http.Request) middleware.LogEntry              { return l }
-func (l chiLog) Write(status, _ int, _ http.Header, _ time.Duration, _ any) { l <- status }
-func (chiLog) Panic(any, []byte)                                            {}
+func (l chiLog) NewLogEntry(*http.Request) middleware.LogEntry { return l }
+func (l chiLog) Write(status, _ int, _ http.Header, _ time.Duration, _ any) {
+	l <- logLine{status: status}
+}
+func (chiLog) Panic(any, []byte) {}

@@ -33,8 +33,7 @@ func echo4App(a *app) http.Handler {
 		LogStatus: true,
 		LogError:  true,
 		LogValuesFunc: func(_ echo.Context, v middleware.RequestLoggerValues) error {
-			a.loggedErr = v.Error
-			a.logged <- v.Status
+			a.logged <- logLine{v.Status, v.Error}
 			return nil
 		},
 	})

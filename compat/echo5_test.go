@@ -29,8 +29,7 @@ func echo5App(a *app) http.Handler {
 	logger := middleware.RequestLoggerWithConfig(middleware.RequestLoggerConfig{
 		LogStatus: true,
 		LogValuesFunc: func(_ *echo.Context, v middleware.RequestLoggerValues) error {
-			a.loggedErr = v.Error
-			a.logged <- v.Status
+			a.logged <- logLine{v.Status, v.Error}
 			return nil
 		},
 	})

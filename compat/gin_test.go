@@ -45,7 +45,7 @@ func ginApp(a *app) http.Handler {
 	gin.SetMode(gin.TestMode)
 	l, enforcer, exports := a.limiter, a.enforcer, a.exports
 	logger := gin.LoggerWithConfig(gin.LoggerConfig{Output: io.Discard, Formatter: func(p gin.LogFormatterParams) string {
-		a.logged <- p.StatusCode
+		a.logged <- logLine{status: p.StatusCode}
 		return ""
 	}})
 

@@ -2,6 +2,7 @@
 package compat
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 	"net/http/httptest"
@@ -53,8 +54,13 @@ type app struct {
 	events        eventStream
 	server        *httptest.Server
 
-	logged    chan int // the statuses that the router's own logger saw
-	loggedErr error    // the error that it saw with the last of them
+	logged  chan logLine // from the router's own logger
+	lastLog logLine      // of the last call of expect
+}
+
+type logLine struct {
+	status int
+	err    error
 }
 
 func newApp(t *testing.T, r router) *app {
@@ -68,7 +74,7 @@ func newApp(t *testing.T, r router) *app {
 		exports:       l.Bucket("exports", ratelimit.PerMinute(2)),
 		countFailures: l.CountFailures(l.Bucket("login", ratelimit.PerMinute(2)).By(l.ClientIP)),
 		events:        make(eventStream),
-		logged:        make(chan int, 10),
+		logged:        make(chan logLine, 10),
 	}
 	a.server = serve(t, r.build(a))
 	return a
@@ -88,10 +94,8 @@ func (a *app) expect(t *testing.T, status int, path, key string) answer {
 	assert.Equal(t, status, got.status, "the client's status for %s", path)
 	if a.logs {
 		select {
-		case logged := <-a.logged:
-			if logged == 0 { // chi's word for a handler that wrote nothing
-				logged = http.StatusOK
-			}
+		case a.lastLog = <-a.logged:
+			logged := cmp.Or(a.lastLog.status, http.StatusOK) // chi has 0 for a handler that wrote nothing
 			assert.Equal(t, status, logged, "the logger's status for %s", path)
 		case <-time.After(patience):
 			t.Fatalf("%s was not logged", path)
@@ -197,7 +201,7 @@ func TestEchosLoggerStillGetsTheHandlersError(t *testing.T) {
 			got := a.expect(t, http.StatusInternalServerError, "/api/broken", goodKey)
 			assertOneSet(t, got.header, "39")
 			assert.JSONEq(t, `{"message":"Internal Server Error"}`, got.body)
-			assert.ErrorIs(t, a.loggedErr, errBroken)
+			assert.ErrorIs(t, a.lastLog.err, errBroken)
 		})
 	}
 }

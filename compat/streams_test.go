@@ -104,7 +104,7 @@ func proxyTo(t *testing.T, h http.Handler) http.Handler {
 	t.Helper()
 	upstream, err := url.Parse(serve(t, h).URL)
 	require.NoError(t, err)
-	return httputil.NewSingleHostReverseProxy(upstream)
+	return &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) { r.SetURL(upstream) }}
 }
 
 func TestAWebSocketUpgrades(t *testing.T) {
