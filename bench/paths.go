@@ -1,0 +1,3 @@
+package main
+
+func pathsTable(func(string) bool) string { return "" }
