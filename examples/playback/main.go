@@ -57,7 +57,7 @@ curl -i %[1]s/api/delivery/v1/playback -H 'Authorization: Bearer acme-key-2' -d 
 curl %[1]s/api/delivery/v1/config -H 'Authorization: Bearer acme-key-1'
 
 # See the metrics, which need no key.
-curl -s %[1]s/metrics | grep ^ratelimit_decisions
+curl -s %[1]s/metrics | grep 'outcome="admitted"'
 `
 
 const tryOverrides = `

@@ -23,12 +23,12 @@ func parseOverrides(text []byte) (overrides, error) {
 		return nil, fmt.Errorf("line %d is not JSON in UTF-8: %w", 1+bytes.Count(text[:e.Offset], []byte("\n")), e)
 	}
 	all := overrides{}
-	for counter := range standardLimits {
-		all[counter] = map[string]ratelimit.Limit{}
-	}
 	orgs, counters := slices.Compact(slices.Sorted(maps.Values(organisations))), slices.Sorted(maps.Keys(standardLimits))
 	return all, eachMember(whole, "organisation", orgs, func(org string, limits json.RawMessage) error {
 		return eachMember(limits, "counter", counters, func(counter string, limit json.RawMessage) (err error) {
+			if all[counter] == nil {
+				all[counter] = map[string]ratelimit.Limit{}
+			}
 			all[counter][org], err = parseLimit(limit, standardLimits[counter])
 			return err
 		})
