@@ -43,9 +43,10 @@ func (a *alerter) observe(e Event) {
 	if e.Kind != EventRefused || e.Reason == NeverFits {
 		return
 	}
+	key := e.draw.storeKey()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if len(a.waiting) < maxAlerts && a.due().Allow(e.key.First, e.key.Rest, e.Bucket.name) {
+	if len(a.waiting) < maxAlerts && a.due().Allow(key.First, key.Rest, e.Bucket.name) {
 		if a.waiting = append(a.waiting, e); len(a.waiting) == 1 {
 			go a.deliver(e)
 		}

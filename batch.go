@@ -22,10 +22,10 @@ func (l *Limiter) TakeBatch(ctx context.Context, draws ...Draw) ([]Decision, err
 	order := make([]int, 0, len(draws)) // the draw of each step
 	for _, sheds := range []bool{false, true} {
 		for i := range draws {
-			if (draws[i].shed > 0) != sheds {
+			if draws[i].sheds() != sheds {
 				continue
 			}
-			limited, err := l.prepare(ctx, &steps[len(order)], &draws[i])
+			limited, err := l.prepare(ctx, &steps[len(order)], draws[i])
 			if err != nil {
 				return nil, err
 			}

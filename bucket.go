@@ -24,6 +24,10 @@ type Bucket struct {
 
 	countRefused, shadow, batched bool
 
+	onePart, manyParts marks // of the draws that For returns
+	recent             [8]atomic.Pointer[marks]
+	marked             atomic.Uint32 // how many of those were made
+
 	quotas     atomic.Pointer[quotas]
 	changing   sync.Mutex // held while quotas is replaced
 	forgetting throttle   // of the log line about forgotten keys
@@ -68,10 +72,12 @@ func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket
 		panic(fmt.Sprintf(`ratelimit: bucket name %q: write 1 to 64 printable ASCII characters, as in "send"`, name))
 	}
 	b := &Bucket{limiter: l, name: name, seed: maphash.MakeSeed()}
-	b.keys.MaxKeys = l.maxKeys
 	for _, opt := range opts {
 		opt(b)
 	}
+	b.keys.MaxKeys, b.keys.Forgot = l.maxKeys, b.forgot
+	quick := l.store == nil && !b.shadow
+	b.onePart, b.manyParts = marks{bucket: b, quick: quick}, marks{bucket: b, quick: quick, joined: true}
 	b.quotas.Store(&quotas{})
 	if err := b.SetLimit(limit); err != nil {
 		panic(err.Error())
@@ -157,15 +163,4 @@ func (b *Bucket) newQuota(limit Limit) (*quota, error) {
 	q.rate = token.NewRate(int64(limit.count), int64(limit.period), int64(limit.burst), limit.window, int64(resolution))
 	q.policy = b.limiter.style.policyItem(b.name, limit)
 	return q, nil
-}
-
-// quotaFor returns the limit in force for a key's first part.
-func (b *Bucket) quotaFor(first string) *quota {
-	all := b.quotas.Load()
-	if len(all.overrides) > 0 {
-		if q := all.overrides[first]; q != nil {
-			return q
-		}
-	}
-	return all.base
 }

@@ -2,13 +2,12 @@ package ratelimit
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"hash/maphash"
 	"math"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/table"
 	"github.com/ratelimit/ratelimit/internal/token"
 )
 
@@ -27,59 +26,55 @@ var errTooManyDraws = fmt.Errorf("ratelimit: a call takes at most %d draws", max
 
 // A step is a draw on its way through a call.
 type step struct {
+	draw  Draw
 	quota *quota
-	key   store.Key
 	hash  uint64
 	store.Terms
-	sheds bool
 
-	level   token.Level // the key's, before the call and then after it
-	lent    int64       // see store.Step
-	wait    int64       // until the draw has room
-	refusal Reason
-	charged bool
-	stored  bool // the key has a slot in memory
+	level          token.Level // the key's, before the call and then after it
+	lent           int64       // see store.Step
+	wait           int64       // until the draw has room
+	refusal        Reason
+	sheds, charged bool
+
+	stored, upkeepDue bool // in memory: the key has a slot; see table.Shard.Count
+	shard             *table.Shard
 }
 
 // prepare fills in s, which is zero, from d. It reports false if d is not limited.
-func (l *Limiter) prepare(ctx context.Context, s *step, d *Draw) (bool, error) {
-	b := d.bucket
+func (l *Limiter) prepare(ctx context.Context, s *step, d Draw) (bool, error) {
+	m := d.marks
 	switch {
-	case b == nil:
+	case m == nil:
 		return false, nil
-	case b.limiter != l || d.cost < 0 || !(0 <= d.shed && d.shed <= 1):
+	case m.bucket.limiter != l || d.cost < 0 || !(0 <= m.shed && m.shed <= 1):
 		return false, l.faultIn(d)
 	}
-	q := b.quotaFor(d.key.First)
+	q, hash := d.locate()
 	if q.unlimited {
 		return false, nil
 	}
-	s.quota, s.key, s.Cost = q, d.key, min(int64(d.cost), maxCost)
-	s.hash = maphash.String(b.seed, d.key.First)
-	if d.key.Rest != "" {
-		s.hash = maphash.Comparable(b.seed, [2]uint64{s.hash, maphash.String(b.seed, d.key.Rest)})
+	s.draw, s.quota, s.hash, s.Cost = d, q, hash, min(int64(d.cost), maxCost)
+	if m.shed > 0 {
+		s.Reserve, s.sheds = int64(math.Round(m.shed*float64(q.burst))), true
 	}
-	if d.shed > 0 {
-		s.Reserve = int64(math.Round(d.shed * float64(q.burst)))
-	}
-	if d.hold > 0 {
-		s.Hold = min(int64(d.hold), q.rate.MaxHold())
+	if m.hold > 0 {
+		s.Hold = min(int64(m.hold), q.rate.MaxHold())
 		if deadline, ok := ctx.Deadline(); ok {
 			s.Hold = min(s.Hold, max(int64(time.Until(deadline)), 0))
 		}
 	}
-	s.sheds = d.shed > 0
 	return true, nil
 }
 
-func (l *Limiter) faultIn(d *Draw) error {
+func (l *Limiter) faultIn(d Draw) error {
 	fault := "the share to shed below is not from 0 to 1"
-	if d.bucket.limiter != l {
+	if d.marks.bucket.limiter != l {
 		fault = "it belongs to another limiter"
 	} else if d.cost < 0 {
 		fault = "the cost is negative"
 	}
-	return errors.New("ratelimit: bucket \"" + d.bucket.name + "\": " + fault)
+	return fmt.Errorf("ratelimit: bucket %q: %s", d.marks.bucket.name, fault)
 }
 
 // chain returns the steps of draws, in buf if they fit. buf is zero.
@@ -92,7 +87,7 @@ func (l *Limiter) chain(ctx context.Context, buf []step, draws []Draw) ([]step, 
 	}
 	n := 0
 	for i := range draws {
-		limited, err := l.prepare(ctx, &buf[n], &draws[i])
+		limited, err := l.prepare(ctx, &buf[n], draws[i])
 		if err != nil {
 			return nil, err
 		}

@@ -4,6 +4,8 @@ import (
 	"math"
 	"strconv"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/token"
 )
 
 // A Decision is the answer to a call. It reports one bucket: the one that
@@ -62,6 +64,15 @@ func (r Reason) String() string {
 		return "Reason(" + strconv.Itoa(int(r)) + ")"
 	}
 	return [...]string{"none", "exhausted", "shed", "never_fits"}[r]
+}
+
+// set fills in d, which is zero, from a quick call.
+func (d *Decision) set(q *quota, o token.Outcome, unix int64) {
+	d.Bucket, d.Reset, d.quota, d.unix = q.bucket.name, time.Duration(o.Reset), q, unix
+	if d.Allowed = o.Wait == 0; !d.Allowed {
+		d.Reason, d.RetryAfter = Exhausted, time.Duration(o.Wait)
+	}
+	d.Remaining = int(q.rate.Left(o))
 }
 
 // summarize fills in d, which is zero, from the steps that a call reached.

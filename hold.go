@@ -45,5 +45,5 @@ func (l *Limiter) hold(ctx context.Context, steps []step, wait time.Duration) er
 
 // refund returns the step that gives back what s took at the given Unix time.
 func (s *step) refund(takenAt int64) step {
-	return step{quota: s.quota, key: s.key, hash: s.hash, Terms: store.Terms{Cost: s.Cost, TakenAt: takenAt}}
+	return step{draw: s.draw, quota: s.quota, hash: s.hash, Terms: store.Terms{Cost: s.Cost, TakenAt: takenAt}}
 }

@@ -66,21 +66,36 @@ func New(opts ...Option) *Limiter {
 // done, a draw is not valid, there are more than 10,000 draws, or the store is
 // down and [WithFailClosed] is set.
 func (l *Limiter) Take(ctx context.Context, draws ...Draw) (d Decision, err error) {
+	if len(draws) == 1 && ctx.Err() == nil {
+		if q, o, unix := l.quick(draws[0]); q != nil {
+			d.set(q, o, unix)
+			return d, nil
+		}
+	}
+	err = l.decide(ctx, &d, draws)
+	return d, err
+}
+
+// decide is apart from Take so that a quick call need not clear room for steps.
+func (l *Limiter) decide(ctx context.Context, d *Decision, draws []Draw) error {
 	var buf [shortChain]step
 	steps, held, err := l.take(ctx, buf[:], draws)
 	if err == nil {
 		d.summarize(steps)
 		d.Held = held
 	}
-	return d, err
+	return err
 }
 
 // Allow draws one token for a key and reports whether it was admitted. With a
 // shared store it may wait for the store's timeout, and is false if that fails closed.
 func (b *Bucket) Allow(key ...string) bool {
-	var buf [1]step
-	steps, _, err := b.limiter.take(context.Background(), buf[:], []Draw{b.For(key...)})
-	return err == nil && !isRefused(steps)
+	draw := b.For(key...)
+	if q, o, _ := b.limiter.quick(draw); q != nil {
+		return o.Wait == 0
+	}
+	var d Decision
+	return b.limiter.decide(context.Background(), &d, []Draw{draw}) == nil && d.Allowed
 }
 
 // take is the way of every call that draws. It returns the steps that the call

@@ -9,93 +9,100 @@ import (
 	"github.com/ratelimit/ratelimit/internal/token"
 )
 
+// quick decides a lone draw with no marks, the commonest call, without making a
+// step of it. It returns no quota if the draw must go the general way.
+func (l *Limiter) quick(d Draw) (q *quota, o token.Outcome, unix int64) {
+	m := d.marks
+	if m == nil || !m.quick || m.bucket.limiter != l {
+		return nil, o, 0
+	}
+	now := l.clock.Now()
+	q, hash := d.locate()
+	if d.cost < 1 || d.cost > q.burst {
+		return nil, o, 0
+	}
+	o, unix, ok := m.bucket.keys.Try(hash, &q.rate, int64(d.cost), now)
+	if !ok {
+		return nil, o, 0
+	}
+	if l.observers != nil {
+		l.observeQuick(d, o.Wait == 0)
+	}
+	return q, o, unix
+}
+
 // inMemory applies op to the buckets' own tables, at one reading of the clock,
 // and returns how many steps it reached.
 func (l *Limiter) inMemory(op store.Op, steps []step) (reached int) {
 	now := l.clock.Now()
-	if len(steps) > 1 && op.Together() {
-		return l.underAllLocks(op, steps, now)
+	if op.Together() {
+		return underLocks(op, steps, now)
 	}
 	for i := range steps {
-		s := &steps[i]
-		shard := s.shard()
-		now = shard.Lock(now)
-		s.load(shard, now)
-		apply(op, steps[i:i+1])
-		chores := s.save(shard)
-		shard.Unlock(now)
-		chores.do(s)
+		underLocks(op, steps[i:i+1], now)
 	}
 	return len(steps)
 }
 
-// underAllLocks decides a chain with all of its shards locked, so that no other
+// underLocks applies op with all the shards of steps locked, so that no other
 // call sees a charge that a refusal then takes back.
-func (l *Limiter) underAllLocks(op store.Op, steps []step, now token.Time) (reached int) {
+func underLocks(op store.Op, steps []step, now token.Time) (reached int) {
 	shards := make([]*table.Shard, 0, shortChain)
+	sorted := true // as it is when buckets are drawn in the order of their first use
 	for i := range steps {
-		shards = append(shards, steps[i].shard())
+		s := &steps[i]
+		s.shard = s.quota.bucket.keys.Shard(s.hash)
+		sorted = sorted && (i == 0 || shards[i-1].Order < s.shard.Order)
+		shards = append(shards, s.shard)
 	}
-	slices.SortFunc(shards, func(a, b *table.Shard) int { return cmp.Compare(a.Order, b.Order) })
-	shards = slices.Compact(shards)
+	if !sorted {
+		slices.SortFunc(shards, func(a, b *table.Shard) int { return cmp.Compare(a.Order, b.Order) })
+		shards = slices.Compact(shards)
+	}
 	for _, shard := range shards {
 		now = shard.Lock(now)
 	}
 	for i := range steps {
-		steps[i].load(steps[i].shard(), now)
+		steps[i].load(now)
 	}
 	reached = apply(op, steps)
-	todo := make([]chores, 0, shortChain)
 	for i := range steps[:reached] {
-		todo = append(todo, steps[i].save(steps[i].shard()))
+		steps[i].save()
 	}
 	for _, shard := range shards {
 		shard.Unlock(now)
 	}
-	for i, chores := range todo {
-		chores.do(&steps[i])
+	for i := range steps[:reached] {
+		steps[i].upkeep()
 	}
 	return reached
 }
 
-func (s *step) shard() *table.Shard { return s.quota.bucket.keys.Shard(s.hash) }
-
-func (s *step) load(shard *table.Shard, now token.Time) {
-	state := shard.Load(s.hash)
+func (s *step) load(now token.Time) {
+	state := s.shard.Load(s.hash)
 	s.stored = state.Rate != nil
 	s.level.Load(state, &s.quota.rate, now)
 }
 
 // save stores the level of s. A refusal is stored too, because that is when a
 // changed limit takes hold of a key.
-func (s *step) save(shard *table.Shard) chores {
-	c := chores{tidy: shard.Turn()}
+func (s *step) save() {
 	if s.quota.count > 0 && (s.stored || !s.level.IsFull()) {
-		c.forgotten = shard.Save(s.hash, s.level.State(), s.level.Now)
+		s.shard.Save(s.hash, s.level.State(), s.level.Now)
 	}
-	return c
+	s.upkeepDue = s.shard.Count()
 }
 
-// chores are what a save leaves to be done once no shard is locked.
-type chores struct {
-	tidy      uint64
-	forgotten int
-}
-
-func (c chores) do(s *step) {
-	if c != (chores{}) {
-		c.doNow(s.quota.bucket, s.level.Now)
+// upkeep follows save, once no shard is locked.
+func (s *step) upkeep() {
+	if s.upkeepDue {
+		s.quota.bucket.keys.Upkeep(s.shard, s.level.Now)
 	}
 }
 
-func (c chores) doNow(b *Bucket, now token.Time) {
-	if c.tidy != 0 {
-		b.keys.Tidy(c.tidy, now)
-	}
-	if c.forgotten == 0 {
-		return
-	}
-	b.limiter.notify(Event{Kind: EventForgotten, Bucket: b, Keys: c.forgotten})
+// forgot tells the operator that b has forgotten keys at its bound.
+func (b *Bucket) forgot(keys int, now token.Time) {
+	b.limiter.notify(Event{Kind: EventForgotten, Bucket: b, Keys: keys})
 	if b.forgetting.due(now) {
 		b.limiter.log().Warn("ratelimit: a bucket is at its bound and forgets the keys nearest to full; WithMaxKeys raises it",
 			"bucket", b.name, "max_keys", b.keys.MaxKeys)

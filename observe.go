@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/store"
 	"github.com/ratelimit/ratelimit/internal/token"
 )
 
@@ -19,7 +18,7 @@ type Event struct {
 	Keys     int
 	Err      error
 
-	key store.Key
+	draw Draw
 }
 
 // An EventKind says what happened.
@@ -39,7 +38,12 @@ const (
 
 // Key returns the parts of the key that was admitted or refused. They are raw,
 // and may be secrets.
-func (e Event) Key() []string { return e.key.Parts() }
+func (e Event) Key() []string {
+	if e.draw.marks == nil {
+		return nil
+	}
+	return e.draw.storeKey().Parts()
+}
 
 // LogValue lets an event be logged with slog. It leaves out the key.
 func (e Event) LogValue() slog.Value {
@@ -92,7 +96,7 @@ func (l *Limiter) notify(e Event) {
 func (l *Limiter) observe(steps []step, held time.Duration) {
 	for i := range steps {
 		s := &steps[i]
-		e := Event{Kind: EventRefused, Reason: s.refusal, Bucket: s.quota.bucket, key: s.key}
+		e := Event{Kind: EventRefused, Reason: s.refusal, Bucket: s.quota.bucket, draw: s.draw}
 		switch {
 		case s.charged:
 			e.Kind = EventAdmitted
@@ -106,6 +110,14 @@ func (l *Limiter) observe(steps []step, held time.Duration) {
 		}
 		l.notify(e)
 	}
+}
+
+func (l *Limiter) observeQuick(d Draw, admitted bool) {
+	e := Event{Kind: EventAdmitted, Bucket: d.marks.bucket, draw: d}
+	if !admitted {
+		e.Kind, e.Reason = EventRefused, Exhausted
+	}
+	l.notify(e)
 }
 
 func (l *Limiter) log() *slog.Logger {

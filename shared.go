@@ -34,7 +34,7 @@ func (l *Limiter) inStore(ctx context.Context, op store.Op, steps []step) (reach
 		s, b := &steps[i], steps[i].quota.bucket
 		enforced = enforced || !b.shadow
 		c.Steps = append(c.Steps, store.Step{
-			Bucket: b.name, Key: s.key, Hash: s.hash, Rate: &s.quota.rate, Terms: s.Terms,
+			Bucket: b.name, Key: s.draw.storeKey(), Hash: s.hash, Rate: &s.quota.rate, Terms: s.Terms,
 			CountRefused: b.countRefused, Shadow: b.shadow, Batched: b.batched,
 		})
 	}
@@ -87,16 +87,15 @@ func (l *Limiter) replay(c *store.Call, steps []step) (reached int) {
 // arrive in any order, and the store knows nothing of an earlier outage's calls,
 // so a level fuller than the one kept replaces it only if tokens were given back.
 func (s *step) remember(now token.Time, givenBack bool) {
-	shard := s.shard()
-	now = shard.Lock(now)
-	kept := step{quota: s.quota, hash: s.hash}
-	kept.load(shard, now)
+	kept := step{quota: s.quota, hash: s.hash, shard: s.quota.bucket.keys.Shard(s.hash)}
+	now = kept.shard.Lock(now)
+	kept.load(now)
 	if burst := s.quota.rate.Burst; givenBack || s.level.Wait(burst) > kept.level.Wait(burst) {
 		kept.level.Load(s.level.State().Move(s.level.Now, now), &s.quota.rate, now)
 	}
-	chores := kept.save(shard)
-	shard.Unlock(now)
-	chores.do(&kept)
+	kept.save()
+	kept.shard.Unlock(now)
+	kept.upkeep()
 }
 
 // noteOutage tells the operator, once, when an outage begins or ends.

@@ -1,45 +1,44 @@
 package store
 
-import (
-	"encoding/binary"
-	"strings"
-)
+import "encoding/binary"
 
 // A Key is a key of one or more parts. Keys are equal if their parts are.
 type Key struct {
 	First string
-	Rest  string // each further part, after its length as a uvarint
+	Rest  string // the further parts, as Join makes them
 }
 
-// NewKey returns the key of the given parts. No parts are one empty part.
-func NewKey(parts []string) Key {
-	switch len(parts) {
-	case 0:
-		return Key{}
-	case 1:
-		return Key{First: parts[0]}
+// Join returns parts as one text: each part after its length as a uvarint.
+func Join(parts []string) string {
+	b := make([]byte, 0, 128)
+	for _, part := range parts {
+		b = appendPart(b, part)
 	}
-	rest := make([]byte, 0, 128)
-	for _, p := range parts[1:] {
-		rest = append(binary.AppendUvarint(rest, uint64(len(p))), p...)
-	}
-	return Key{parts[0], string(rest)}
+	return string(b)
 }
 
-// Parts is the inverse of NewKey.
+// Split returns the key that Join made text from.
+func Split(text string) Key {
+	n, size := binary.Uvarint([]byte(text[:min(len(text), binary.MaxVarintLen64)]))
+	return Key{text[size:][:n], text[size:][n:]}
+}
+
+// Parts returns the parts of k.
 func (k Key) Parts() []string {
 	parts := []string{k.First}
-	for r := strings.NewReader(k.Rest); r.Len() > 0; {
-		n, _ := binary.ReadUvarint(r) // NewKey wrote it
-		rest := k.Rest[len(k.Rest)-r.Len():]
-		parts = append(parts, rest[:n])
-		r.Reset(rest[n:])
+	for k.Rest != "" {
+		k = Split(k.Rest)
+		parts = append(parts, k.First)
 	}
 	return parts
 }
 
-// Append appends the parts to b, each after its length as a uvarint.
-func (k Key) Append(b []byte) []byte {
-	b = append(binary.AppendUvarint(b, uint64(len(k.First))), k.First...)
-	return append(b, k.Rest...)
+// Append appends the parts to b, as Join makes them.
+func (k Key) Append(b []byte) []byte { return append(appendPart(b, k.First), k.Rest...) }
+
+func appendPart(b []byte, part string) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(part))), part...)
 }
+
+// NewKey returns the key of the given parts. No parts are one empty part.
+func NewKey(parts []string) Key { return Split(Join(parts)) }

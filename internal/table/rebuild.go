@@ -22,39 +22,52 @@ const (
 
 // crowded reports whether a new key needs makeRoom first.
 func (s *Shard) crowded() bool {
-	return s.count >= s.max || int(s.count)*4 >= len(s.slots)*3
+	return s.count >= s.max || int(s.count) >= len(s.slots)*3/4
 }
 
 // makeRoom frees the slots of full buckets, and then grows s or, at its bound,
-// forgets the keys nearest to full. It returns how many it forgot.
-func (s *Shard) makeRoom(now token.Time) (forgotten int) {
+// forgets the keys nearest to full.
+func (s *Shard) makeRoom(now token.Time) {
 	live := s.live(now)
 	if live < int(s.max-s.max/16) {
 		s.rebuild(live, idle, now)
-		return 0
+		return
 	}
 	cut := s.fullestQuarter(now)
 	s.rebuild(live, min(cut, exhausted), now)
-	if int(s.count) == live && s.count == s.max { // every key is exhausted
+	if s.count == s.max { // every key is exhausted
 		s.rebuild(live, cut, now)
 	}
-	return live - int(s.count)
+	s.forgotten += live - int(s.count)
 }
 
-// Tidy shrinks the shard that turn picks if most of its keys are full again, so
-// that memory falls back whichever keys the calls are for.
-func (t *Table) Tidy(turn uint64, now token.Time) {
-	s := t.Shard(turn << 1)
+// Upkeep reports the keys that s has forgotten. It also shrinks one shard, each in
+// turn, if most of its keys are full again, so that memory falls back whichever
+// keys the calls are for.
+func (t *Table) Upkeep(s *Shard, now token.Time) {
+	s.mu.Lock()
+	forgotten, turn := s.forgotten, s.Order+s.calls/tidyEvery
+	s.forgotten = 0
+	s.mu.Unlock()
+	if forgotten > 0 {
+		t.Forgot(forgotten, now)
+	}
+
+	s = t.Shard(turn << 1)
 	now = s.Lock(now)
 	if len(s.slots) > minSlots && now.Mono-s.tidied >= tidyPause {
 		s.tidied = now.Mono
-		if live := s.live(now); live*4 < len(s.slots) {
+		if live := s.live(now); size(live) < len(s.slots)/2 {
 			s.rebuild(live, idle, now)
 			s.dropUnusedRates()
 		}
 	}
 	s.Unlock(now)
 }
+
+// size returns the slots for live keys to grow in. Small shards get more room,
+// which costs little and makes a second probe rare.
+func size(live int) int { return max(2*live+min(2*live, 256), minSlots) }
 
 // live returns how many keys are not full.
 func (s *Shard) live(now token.Time) int {
@@ -92,9 +105,8 @@ func (s *Shard) fullestQuarter(now token.Time) uint64 {
 // rebuild keeps the keys that rank above cut, in slots that suit live keys.
 func (s *Shard) rebuild(live int, cut uint64, now token.Time) {
 	old := s.slots
-	size := max(min(2*live+2, int(s.max)*4/3+2), minSlots)
-	if size > len(old) || size < len(old)/2 {
-		s.slots = make([]slot, size)
+	if n := min(size(live), int(s.max)*4/3+2); n > len(old) || n < len(old)/2 {
+		s.slots = make([]slot, n)
 	}
 	// Going round from an empty slot, a key can only move back to a slot that has
 	// been visited, so this also works in place.

@@ -23,8 +23,9 @@ const (
 
 // A Table is the keys of one bucket. It allocates on first use.
 type Table struct {
-	// MaxKeys must be set before the first use.
+	// These must be set before the first use.
 	MaxKeys int
+	Forgot  func(keys int, now token.Time) // called with no lock held
 
 	shards atomic.Pointer[[]Shard]
 }
@@ -32,16 +33,17 @@ type Table struct {
 // A Shard is a part of a table. Load and Save need it locked.
 type Shard struct {
 	mu    sync.Mutex
+	last  int64 // the latest Mono that a call has brought
+	calls uint64
 	slots []slot
 	rates []rates // slots refer to these by index
-	last  int64   // the latest Mono that a call has brought
 
 	count, max int32
-	calls      uint64
-	tidied     int64  // Mono at the last rebuild
+	forgotten  int    // keys that Upkeep has yet to report
+	tidied     int64  // Mono at the last tidy
 	Order      uint64 // shards that are locked together are locked in this order
 
-	_ [32]byte // fills two cache lines
+	_ [24]byte // fills two cache lines
 }
 
 type slot struct {
@@ -53,6 +55,12 @@ type slot struct {
 type rates struct{ rate, next *token.Rate }
 
 const indexBits = 24
+
+func (sl *slot) index() uint64 { return sl.packed & (1<<indexBits - 1) }
+func (sl *slot) slack() int64  { return int64(sl.packed >> indexBits) }
+
+// noSlots serves each shard until its first key, which finds it crowded.
+var noSlots = make([]slot, 1)
 
 var lastOrder atomic.Uint64
 
@@ -70,6 +78,7 @@ func (t *Table) allocate() *[]Shard {
 	shards := make([]Shard, n)
 	for i := range shards {
 		shards[i].max = int32((t.MaxKeys + i) / n)
+		shards[i].slots = noSlots
 		shards[i].Order = lastOrder.Add(1)
 	}
 	t.shards.CompareAndSwap(nil, &shards)
@@ -94,11 +103,10 @@ func (t *Table) Len() int {
 // but came first: a key must not see time run backwards.
 func (s *Shard) Lock(now token.Time) token.Time {
 	s.mu.Lock()
-	if late := s.last - now.Mono; late > 0 {
-		return now.Add(late)
-	}
-	return now
+	return s.noEarlier(now)
 }
+
+func (s *Shard) noEarlier(now token.Time) token.Time { return now.Add(max(s.last-now.Mono, 0)) }
 
 // Unlock unlocks s, which was used at now.
 func (s *Shard) Unlock(now token.Time) {
@@ -106,48 +114,63 @@ func (s *Shard) Unlock(now token.Time) {
 	s.mu.Unlock()
 }
 
-// Turn counts a call on s, which is locked, and now and then returns a number
-// other than 0 for Tidy.
-func (s *Shard) Turn() uint64 {
-	if s.calls++; s.calls%tidyEvery != 0 {
-		return 0
-	}
-	return s.Order + s.calls/tidyEvery
-}
-
 // Load returns the state of a key.
 func (s *Shard) Load(hash uint64) token.State {
-	if len(s.slots) == 0 {
-		return token.State{}
-	}
 	if sl := s.find(hash | 1); sl.hash != 0 {
 		return s.state(sl)
 	}
 	return token.State{}
 }
 
-// Save stores the state of a key. It returns how many other keys it had to
-// forget to make room.
-func (s *Shard) Save(hash uint64, st token.State, now token.Time) (forgotten int) {
+// Save stores the state of a key.
+func (s *Shard) Save(hash uint64, st token.State, now token.Time) {
 	hash |= 1
-	if len(s.slots) == 0 {
-		s.slots = make([]slot, minSlots)
-	}
 	sl, want := s.find(hash), rates{st.Rate, st.Next}
-	if i := sl.packed & (1<<indexBits - 1); sl.hash != 0 && s.rates[i] == want {
-		sl.full, sl.packed = st.Full, uint64(st.Slack)<<indexBits|i
-		return 0
-	}
 	if sl.hash == 0 && s.crowded() {
-		forgotten = s.makeRoom(now)
+		s.makeRoom(now)
 		sl = s.find(hash)
 	}
-	i := s.index(want)
+	i := sl.index()
+	if sl.hash == 0 || s.rates[i] != want {
+		i = s.index(want)
+	}
 	if sl.hash == 0 {
 		s.count++
 	}
 	*sl = slot{hash, st.Full, uint64(st.Slack)<<indexBits | i}
-	return forgotten
+}
+
+// Try makes a draw as [token.Rate.Try] does, from lock to upkeep, and returns the
+// Unix time that it used. It does nothing, and reports false, if the key was last
+// counted under another rate.
+func (t *Table) Try(hash uint64, r *token.Rate, cost int64, now token.Time) (o token.Outcome, unix int64, ok bool) {
+	s := t.Shard(hash)
+	s.mu.Lock()
+	now = s.noEarlier(now)
+	var full, slack int64
+	switch sl := s.find(hash | 1); {
+	case sl.hash == 0:
+		full, slack, o = r.Try(min(now.Mono, now.Steady), 0, cost, now)
+		s.Save(hash, token.State{Full: full, Slack: slack, Rate: r}, now)
+		ok = true
+	case s.rates[sl.index()] == rates{rate: r}:
+		sl.full, slack, o = r.Try(sl.full, sl.slack(), cost, now)
+		sl.packed, ok = uint64(slack)<<indexBits|sl.index(), true
+	}
+	due := s.Count()
+	s.last = now.Mono
+	s.mu.Unlock()
+	if due {
+		t.Upkeep(s, now)
+	}
+	return o, now.Unix(), ok
+}
+
+// Count counts a call on s, which is locked, and reports whether the caller must
+// call [Table.Upkeep] once it holds no lock.
+func (s *Shard) Count() bool {
+	s.calls++
+	return s.calls%tidyEvery == 0 || s.forgotten > 0
 }
 
 // find returns the slot that holds hash, or the empty one where it belongs.
@@ -164,8 +187,8 @@ func (s *Shard) find(hash uint64) *slot {
 }
 
 func (s *Shard) state(sl *slot) token.State {
-	r := s.rates[sl.packed&(1<<indexBits-1)]
-	return token.State{Full: sl.full, Slack: int64(sl.packed >> indexBits), Rate: r.rate, Next: r.next}
+	r := s.rates[sl.index()]
+	return token.State{Full: sl.full, Slack: sl.slack(), Rate: r.rate, Next: r.next}
 }
 
 // index returns the index of r in s.rates, adding it if need be.
@@ -187,7 +210,7 @@ func (s *Shard) dropUnusedRates() {
 	moved := make([]uint32, len(s.rates)) // the new index plus 1
 	for i := range s.slots {
 		if sl := &s.slots[i]; sl.hash != 0 {
-			old := sl.packed & (1<<indexBits - 1)
+			old := sl.index()
 			if moved[old] == 0 {
 				kept = append(kept, s.rates[old])
 				moved[old] = uint32(len(kept))

@@ -31,7 +31,7 @@ func (l *Level) adopt(s State) {
 	}
 	t, into := s.Rate.clock(l.Now)
 	used := s.used(t)
-	if s.Rate.fasterThan(l.limit) && used.over(s.Rate.span(l.limit.Burst)) > 0 {
+	if s.Rate.fasterThan(l.limit) && used.over(s.Rate.span(l.limit.Burst, 0)) > 0 {
 		l.rate, l.used, l.tick, l.into = s.Rate, used, t-into, into
 	} else {
 		l.used = s.Rate.convert(used, l.limit)
@@ -55,8 +55,7 @@ func (l *Level) Left() int64 {
 	if l.rate != l.limit {
 		return 0
 	}
-	whole, part := l.rate.tokens(l.used)
-	return max(l.rate.Burst-whole-min(part, 1), 0)
+	return l.rate.left(l.used)
 }
 
 // Wait returns how long it is until tokens, at most the burst, are left: 0 if
@@ -73,12 +72,9 @@ func (l *Level) Wait(tokens int64) int64 {
 	if tokens == 1 {
 		room = r.allButOne
 	} else if tokens != r.Burst {
-		room = r.span(r.Burst - tokens)
+		room = r.span(r.Burst-tokens, 0)
 	}
-	if ticks := l.used.over(room); ticks > 0 {
-		return ticks*r.Tick - l.into + l.Now.Lag
-	}
-	return 0
+	return r.wait(l.used.over(room), l.into, l.Now)
 }
 
 // Take uses tokens, however few are left, for a call that passes after wait.
@@ -86,7 +82,7 @@ func (l *Level) Take(tokens, wait int64) {
 	r := l.rate
 	cost := r.one
 	if tokens != 1 {
-		cost = r.span(tokens)
+		cost = r.span(tokens, 0)
 	}
 	if wait > 0 && r.Window && r == l.limit {
 		// All of the call counts in the window where it passes.
@@ -103,7 +99,7 @@ func (l *Level) Give(tokens, takenAt int64) {
 	if l.rate.Window && takenAt < l.Now.Unix()-l.into {
 		return
 	}
-	l.used = l.rate.sub(l.used, l.rate.span(tokens))
+	l.used = l.rate.sub(l.used, l.rate.span(tokens, 0))
 	if l.rate != l.limit {
 		s := l.State()
 		s.Next = nil // the excess may be gone

@@ -32,8 +32,8 @@ func NewRate(count, period, burst int64, window bool, resolution int64) Rate {
 		r.N, r.D, r.Tick = r.N/g, period/resolution/g, resolution
 	}
 	r.deepest = deepestTime / r.Tick
-	r.deepest = r.span(deepestTokens).ticks
-	r.one, r.all, r.allButOne = r.span(1), r.span(burst), r.span(max(burst-1, 0))
+	r.deepest = r.span(deepestTokens, 0).ticks
+	r.one, r.all, r.allButOne = r.span(1, 0), r.span(burst, 0), r.span(max(burst-1, 0), 0)
 	return r
 }
 
@@ -48,7 +48,7 @@ func GCD(a, b int64) int64 {
 // TimeFor returns how long tokens take to come back, rounded down to a tick,
 // or 120 years if that is less.
 func (r *Rate) TimeFor(tokens int64) int64 {
-	s := r.span(tokens)
+	s := r.span(tokens, 0)
 	return (s.ticks - min(s.slack, 1)) * r.Tick
 }
 
@@ -97,10 +97,8 @@ func (s span) after(ticks int64) span {
 	return span{s.ticks - ticks, s.slack}
 }
 
-func (r *Rate) span(tokens int64) span { return r.spanOf(tokens, 0) }
-
-// spanOf returns the span of whole + part/D tokens, capped at the deepest debt.
-func (r *Rate) spanOf(whole, part int64) span {
+// span returns the span of whole + part/D tokens, capped at the deepest debt.
+func (r *Rate) span(whole, part int64) span {
 	hi, lo := bits.Mul64(uint64(whole), uint64(r.D))
 	lo, carry := bits.Add64(lo, uint64(part+r.N-1), 0)
 	if hi += carry; hi < uint64(r.N) {
@@ -111,7 +109,7 @@ func (r *Rate) spanOf(whole, part int64) span {
 	return span{r.deepest, 0}
 }
 
-// tokens is the inverse of spanOf.
+// tokens is the inverse of span.
 func (r *Rate) tokens(s span) (whole, part int64) {
 	hi, lo := bits.Mul64(uint64(s.ticks), uint64(r.N))
 	lo, borrow := bits.Sub64(lo, uint64(s.slack), 0)
@@ -119,12 +117,26 @@ func (r *Rate) tokens(s span) (whole, part int64) {
 	return int64(q), int64(rem)
 }
 
+// left returns the whole tokens that are left when s is in use, never below 0.
+func (r *Rate) left(s span) int64 {
+	whole, part := r.tokens(s)
+	return max(r.Burst-whole-min(part, 1), 0)
+}
+
+// wait returns the time until ticks have ended, the first of which is under way.
+func (r *Rate) wait(ticks, into int64, now Time) int64 {
+	if ticks <= 0 {
+		return 0
+	}
+	return ticks*r.Tick - into + now.Lag
+}
+
 // convert returns the same tokens as a span of another rate, rounded up.
 func (r *Rate) convert(s span, to *Rate) span {
 	whole, part := r.tokens(s)
 	hi, lo := bits.Mul64(uint64(part), uint64(to.D))
 	q, rem := bits.Div64(hi, lo, uint64(r.D))
-	return to.spanOf(whole, int64(q+min(rem, 1)))
+	return to.span(whole, int64(q+min(rem, 1)))
 }
 
 func (r *Rate) add(a, b span) span {

@@ -25,7 +25,7 @@ func (s State) used(t int64) span {
 // handover returns how long from now Next takes over, and the state from then on.
 func (s State) handover(now Time) (in int64, next State) {
 	t, _ := s.Rate.clock(now)
-	ticks := -span{0, s.Slack}.over(s.Rate.span(s.Next.Burst))
+	ticks := -span{0, s.Slack}.over(s.Rate.span(s.Next.Burst, 0))
 	in = s.Full - t - ticks*s.Rate.Tick
 	rest := s.Rate.convert(span{ticks, s.Slack}.after(0), s.Next)
 	t, into := s.Next.clock(now.Add(in))
