@@ -5,6 +5,7 @@ import (
 	"hash/maphash"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -44,7 +45,10 @@ type quota struct {
 	Limit
 	bucket *Bucket
 	rate   token.Rate
-	policy string // its item in RateLimit-Policy
+
+	burstText string
+	policy    string // its item in RateLimit-Policy
+	listed    atomic.Pointer[listing]
 }
 
 // A BucketOption configures a [Bucket].
@@ -161,6 +165,6 @@ func (b *Bucket) newQuota(limit Limit) (*quota, error) {
 		return nil, fmt.Errorf("limit %q: the store counts time in steps of %v: round the period to that", limit, resolution)
 	}
 	q.rate = token.NewRate(int64(limit.count), int64(limit.period), int64(limit.burst), limit.window, int64(resolution))
-	q.policy = b.limiter.style.policyItem(b.name, limit)
+	q.burstText, q.policy = strconv.Itoa(limit.burst), b.limiter.style.policyItem(b.name, limit)
 	return q, nil
 }

@@ -46,11 +46,34 @@ func WithIPv6Prefix(bits int) Option {
 
 // ClientIP returns the key of r's client: the [Limiter.AddrKey] of its [Limiter.ClientAddr].
 func (l *Limiter) ClientIP(r *http.Request) string {
+	if host := publicIPv4(r.RemoteAddr); host != "" && l.proxies.ranges == nil {
+		return host
+	}
 	addr, text := l.client(r)
 	if addr.Is4() && !strings.Contains(text, ":") {
 		return text // netip accepts an IPv4 address in one spelling only
 	}
 	return l.AddrKey(addr)
+}
+
+// publicIPv4 returns the host of a peer that net/http gives as IPv4 and a port,
+// unless it may be a private one, or else "". It saves parsing the commonest peer.
+func publicIPv4(peer string) string {
+	if strings.HasPrefix(peer, "10.") || strings.HasPrefix(peer, "127.") ||
+		strings.HasPrefix(peer, "172.") || strings.HasPrefix(peer, "192.168.") {
+		return ""
+	}
+	for i, dots := 0, 0; i < len(peer); i++ {
+		switch c := peer[i]; {
+		case c == ':' && dots == 3:
+			return peer[:i]
+		case c == '.':
+			dots++
+		case c < '0' || c > '9':
+			return ""
+		}
+	}
+	return ""
 }
 
 // ClientAddr returns the address of r's client. That is the peer's, unless the

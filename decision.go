@@ -48,6 +48,16 @@ func (d Decision) Time() time.Time {
 	return time.Unix(0, d.unix)
 }
 
+// until returns the time until the reported bucket has tokens left, which is
+// when all those beyond them still need their time to come back.
+func (d *Decision) until(tokens int64) time.Duration {
+	if tokens <= int64(d.Remaining) {
+		return 0
+	}
+	r := &d.quota.rate
+	return max(d.Reset-time.Duration(r.TimeFor(max(r.Burst-tokens, 0))), 0)
+}
+
 // A Reason says why a call was refused. It is 0 for a call that was not.
 type Reason uint8
 

@@ -10,89 +10,104 @@ import (
 // maxForeign is the most items or values read of each header that another wrote.
 const maxForeign = 32
 
-// absorb takes in the headers in h, which another limiter or an upstream server
-// may have written: their figures if they are closer or theyRefused, and their
-// policy items, which it appends to policy. What does not parse is left out.
-func (r *report) absorb(h http.Header, policy []byte, theyRefused bool) []byte {
-	s, ours := r.limiter.style, r.figures
-	offer := func(f figures) {
-		if !r.refused && (!r.started || f != ours && (theyRefused || asClose(f.remaining, f.reset, r.remaining, r.reset))) {
-			r.figures, r.started, theyRefused = f, true, false
+// absorb takes in the headers in h that another limiter or an upstream server
+// wrote: their figures if they are closer or theyRefused, and their policy items.
+// What does not parse is left out.
+func (r *report) absorb(h http.Header, theyRefused bool) {
+	// prefer reports whether their figures replace those of the report.
+	prefer := func(remaining, reset int64) bool {
+		if r.refused || r.started && !theyRefused && !asClose(remaining, reset, r.remaining, r.reset) {
+			return false
 		}
+		r.remaining, r.reset, r.started, theyRefused = remaining, reset, true, false
+		return true
 	}
+	s, ours := r.limiter.style, r.values // h may hold slices of r.values, so those change last
+	next := ours
 	if s.kind == HeadersIETF {
-		eachItem(h[s.names[1]], func(item string) {
-			if f, ok := parseIETF(item); ok && (f.name != ours.name || f.remaining != ours.remaining) {
-				offer(f)
+		eachItem(h[draftHeader], func(item string) {
+			if remaining, reset, ok := parseDraft(item); ok && item != ours[draftValue] && prefer(remaining, reset) {
+				next[draftValue] = item
 			}
 		})
 	} else {
 		now := seconds(time.Duration(r.limiter.clock.Now().Unix()))
-		eachFigures(h, s.names, ours, now, offer)
+		eachFigures(h, s.fields, &ours, now, func(f figures) {
+			if prefer(f.remaining, f.reset) {
+				next.setDefault(strconv.FormatInt(f.limit, 10), f.remaining, f.reset, f.unix)
+			}
+		})
 	}
 	eachItem(h[policyHeader], func(item string) {
 		// One field cannot mix the two grammars. The default one starts with a count.
 		if counted := '0' <= item[0] && item[0] <= '9'; counted == (s.kind == HeadersDefault) {
-			policy = appendItem(policy, item)
+			next[policyValue] = withItem(next[policyValue], item)
 		}
 	})
-	return policy
+	r.values = next
 }
 
-// eachFigures yields the figures in the default style's headers that are not ours.
-// A server may send the plain headers, those with X-, or both.
-func eachFigures(h http.Header, names []string, ours figures, now int64, yield func(figures)) {
-	for back := 1; back <= min(max(len(h[names[2]]), len(h[names[5]])), maxForeign); back++ {
-		plain, plainOK := parseFigures(h, names[1:4], back)
-		x, xOK := parseFigures(h, names[4:7], back)
-		plain.time = now + plain.reset
-		if plainOK && xOK && x.limit == plain.limit && x.remaining == plain.remaining {
-			plain.time, xOK = x.reset, false
+// figures are the numbers in the default style's headers.
+type figures struct{ limit, remaining, reset, unix int64 }
+
+// eachFigures yields the figures in h that are not ours. A server may send the
+// plain headers, those with X-, or both.
+func eachFigures(h http.Header, fields []field, ours *values, now int64, yield func(figures)) {
+	for back := 1; back <= maxForeign; back++ {
+		plain, plainOK, morePlain := parseFigures(h, fields[1:4], back, ours)
+		x, xOK, moreX := parseFigures(h, fields[4:7], back, ours)
+		if x.unix = x.reset; x.unix < now/2 { // some servers send seconds, not a Unix time
+			x.unix += now
 		}
-		if plainOK && (plain.limit != ours.limit || plain.remaining != ours.remaining || plain.reset != ours.reset) {
+		x.reset, plain.unix = max(x.unix-now, 0), now+plain.reset
+		if x.limit == plain.limit && x.remaining == plain.remaining && morePlain && moreX {
+			plain.unix, xOK = x.unix, xOK && !plainOK
+		}
+		if plainOK {
 			yield(plain)
 		}
-		if xOK && (x.limit != ours.limit || x.remaining != ours.remaining || x.reset != ours.time) {
-			if x.time = x.reset; x.time < now/2 { // some servers send seconds, not a Unix time
-				x.time += now
-			}
-			x.reset = max(x.time-now, 0)
+		if xOK {
 			yield(x)
+		}
+		if !morePlain && !moreX {
+			return
 		}
 	}
 }
 
 // parseFigures reads a limit, a remaining and a reset header, each at the given
-// place from its end. Only the reset may be missing.
-func parseFigures(h http.Header, names []string, back int) (f figures, ok bool) {
-	read := func(name string) (int64, bool) {
-		if v := h[name]; len(v) >= back {
-			return parseNumber(v[len(v)-back])
+// place from its end. They are found if the first two are there, and are theirs if
+// those parse and one of the three differs from ours.
+func parseFigures(h http.Header, fields []field, back int, ours *values) (f figures, theirs, found bool) {
+	var numbers [3]int64
+	valid := true
+	for i, field := range fields {
+		v := h[field.name]
+		if len(v) < back {
+			if i < 2 {
+				return f, false, false
+			}
+			break
 		}
-		return 0, false
+		var ok bool
+		numbers[i], ok = parseNumber(v[len(v)-back])
+		valid, theirs = valid && (ok || i == 2), theirs || v[len(v)-back] != ours[field.value]
 	}
-	var limitOK bool
-	f.limit, limitOK = read(names[0])
-	f.remaining, ok = read(names[1])
-	f.reset, _ = read(names[2])
-	return f, ok && limitOK
+	return figures{limit: numbers[0], remaining: numbers[1], reset: numbers[2]}, valid && theirs, true
 }
 
-// parseIETF reads an item of the RateLimit header.
-func parseIETF(item string) (f figures, ok bool) {
-	end := strings.LastIndexByte(item, '"') + 1
-	name, params, _ := strings.Cut(item[end:], ";")
-	f.name = item[:end+len(name)]
+// parseDraft reads an item of the RateLimit header. Draft 12 renames r and t to a and w.
+func parseDraft(item string) (remaining, reset int64, ok bool) {
+	_, params, _ := strings.Cut(item[strings.LastIndexByte(item, '"')+1:], ";")
 	for param := range strings.SplitSeq(params, ";") {
 		switch key, value, _ := strings.Cut(strings.TrimSpace(param), "="); key {
-		case "r":
-			f.remaining, ok = parseNumber(value)
-		case "t":
-			f.time, _ = parseNumber(value)
-			f.reset = f.time
+		case "r", "a":
+			remaining, ok = parseNumber(value)
+		case "t", "w":
+			reset, _ = parseNumber(value)
 		}
 	}
-	return f, ok && f.name != ""
+	return remaining, reset, ok
 }
 
 func parseNumber(text string) (int64, bool) {

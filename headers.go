@@ -2,7 +2,6 @@ package ratelimit
 
 import (
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -19,7 +18,7 @@ const (
 	HeadersDefault HeaderStyle = iota
 
 	// HeadersIETF puts RateLimit-Policy and RateLimit on every response, as
-	// draft-ietf-httpapi-ratelimit-headers has them from version 08, and refuses
+	// version 11 of draft-ietf-httpapi-ratelimit-headers has them, and refuses
 	// with application/problem+json.
 	HeadersIETF
 
@@ -34,24 +33,43 @@ const (
 // A style is a HeaderStyle, or with custom set a user's own.
 type style struct {
 	kind    HeaderStyle
-	names   []string // in Go's canonical case; a policy comes first
+	fields  []field
 	refusal func(http.ResponseWriter, *http.Request, Decision)
 	custom  func(http.Header, Decision)
 }
 
+// A field is a header's name, in Go's canonical case, and its index in values.
+type field struct {
+	name  string
+	value int
+}
+
+// values are the texts of a style's headers.
+type values [5]string
+
+const (
+	policyValue = iota
+	limitValue
+	remainingValue
+	resetValue
+	timeValue
+	draftValue = limitValue
+)
+
 const (
 	policyHeader     = "Ratelimit-Policy"
+	draftHeader      = "Ratelimit"
 	retryAfterHeader = "Retry-After"
 )
 
 var styles = [...]style{
-	{kind: HeadersDefault, refusal: messageRefusal, names: []string{
-		policyHeader,
-		"Ratelimit-Limit", "Ratelimit-Remaining", "Ratelimit-Reset",
-		"X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset",
+	{kind: HeadersDefault, refusal: messageRefusal, fields: []field{
+		{policyHeader, policyValue},
+		{"Ratelimit-Limit", limitValue}, {"Ratelimit-Remaining", remainingValue}, {"Ratelimit-Reset", resetValue},
+		{"X-Ratelimit-Limit", limitValue}, {"X-Ratelimit-Remaining", remainingValue}, {"X-Ratelimit-Reset", timeValue},
 	}},
-	{kind: HeadersIETF, refusal: problemRefusal, names: []string{policyHeader, "Ratelimit"}},
-	{kind: HeadersOnRefusal, refusal: messageRefusal, names: []string{"X-Ratelimit-Limit", "X-Ratelimit-Window"}},
+	{kind: HeadersIETF, refusal: problemRefusal, fields: []field{{policyHeader, policyValue}, {draftHeader, draftValue}}},
+	{kind: HeadersOnRefusal, refusal: messageRefusal, fields: []field{{"X-Ratelimit-Limit", limitValue}, {"X-Ratelimit-Window", timeValue}}},
 	{kind: HeadersNone, refusal: messageRefusal},
 }
 
@@ -62,7 +80,7 @@ func WithHeaders(s HeaderStyle) Option {
 }
 
 // WithHeaderFunc is a header style of your own. The limiter calls set with an
-// empty header and the decision to report, and sends one value for each name set.
+// empty header and the decision to report, and sends what it sets.
 func WithHeaderFunc(set func(http.Header, Decision)) Option {
 	need(set != nil, "WithHeaderFunc(nil): for no headers, pass WithHeaders(HeadersNone)")
 	s := &style{kind: HeadersNone, refusal: messageRefusal, custom: set}
@@ -72,7 +90,11 @@ func WithHeaderFunc(set func(http.Header, Decision)) Option {
 // HeaderNames returns the headers of l's style and Retry-After, for CORS's
 // Access-Control-Expose-Headers. It cannot know those of [WithHeaderFunc].
 func (l *Limiter) HeaderNames() []string {
-	return append(slices.Clone(l.style.names), retryAfterHeader)
+	var names []string
+	for _, f := range l.style.fields {
+		names = append(names, f.name)
+	}
+	return append(names, retryAfterHeader)
 }
 
 func (s *style) hasPolicy() bool { return s.kind == HeadersDefault || s.kind == HeadersIETF }
@@ -92,59 +114,36 @@ var quoter = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 // quoted returns printable ASCII as a string of RFC 9651, which is one of JSON too.
 func quoted(text string) string { return `"` + quoter.Replace(text) + `"` }
 
-// figures are what a response says of the bucket that it reports.
-type figures struct {
-	remaining, reset int64 // these say how close the bucket is to running out
-
-	limit int64  // the burst; for HeadersOnRefusal, the count per window
-	time  int64  // X-RateLimit-Reset, the draft's t, or X-RateLimit-Window
-	name  string // quoted; for HeadersIETF only
-}
-
-func (s *style) figures(d *Decision) figures {
+// describe sets the values, other than the policy, that report d.
+func (s *style) describe(v *values, d *Decision) {
 	q := d.quota
-	f := figures{remaining: int64(d.Remaining), reset: seconds(d.Reset), limit: q.rate.Burst}
 	switch s.kind {
 	case HeadersDefault:
 		until := d.Reset
 		if d.RetryAfter > 0 {
 			until = time.Duration(seconds(d.RetryAfter)) * time.Second
 		}
-		f.time = seconds(time.Duration(d.unix) + until)
+		v.setDefault(q.burstText, int64(d.Remaining), seconds(d.Reset), seconds(time.Duration(d.unix)+until))
 	case HeadersIETF:
-		// The next token is back when all those after it still need their time.
-		next := max(d.Reset-time.Duration(q.rate.TimeFor(max(f.limit-f.remaining-1, 0))), 0)
+		next := d.until(int64(d.Remaining) + 1)
 		if d.RetryAfter > 0 {
 			next = min(next, d.RetryAfter)
 		}
-		f.time, f.name = seconds(next), q.policy[:strings.LastIndex(q.policy, ";q=")]
+		b := append(make([]byte, 0, 96), q.policy[:strings.LastIndex(q.policy, ";q=")]...)
+		b = strconv.AppendInt(append(b, ";r="...), int64(d.Remaining), 10)
+		v[draftValue] = string(strconv.AppendInt(append(b, ";t="...), seconds(next), 10))
 	case HeadersOnRefusal:
-		f.limit, f.time = q.advertised()
+		count, window := q.advertised()
+		v[limitValue], v[timeValue] = strconv.FormatInt(count, 10), strconv.FormatInt(window, 10)
 	}
-	return f
 }
 
-// format writes the value of each of s.names. It appends to policy, so that all
-// the values share one allocation.
-func (s *style) format(values []string, policy []byte, f *figures) {
-	b, p := policy, len(policy)
-	switch s.kind {
-	case HeadersDefault:
-		b = strconv.AppendInt(b, f.limit, 10)
-		i := len(b)
-		b = strconv.AppendInt(b, f.remaining, 10)
-		j := len(b)
-		b = strconv.AppendInt(b, f.reset, 10)
-		k := len(b)
-		all := string(strconv.AppendInt(b, f.time, 10))
-		values[0] = all[:p]
-		values[1], values[2], values[3] = all[p:i], all[i:j], all[j:k]
-		values[4], values[5], values[6] = all[p:i], all[i:j], all[k:]
-	case HeadersIETF:
-		b = strconv.AppendInt(append(append(b, f.name...), ";r="...), f.remaining, 10)
-		all := string(strconv.AppendInt(append(b, ";t="...), f.time, 10))
-		values[0], values[1] = all[:p], all[p:]
-	case HeadersOnRefusal:
-		values[0], values[1] = strconv.FormatInt(f.limit, 10), strconv.FormatInt(f.time, 10)
-	}
+// setDefault sets the values of the default style, in one allocation.
+func (v *values) setDefault(limit string, remaining, reset, unix int64) {
+	b := strconv.AppendInt(make([]byte, 0, 64), remaining, 10)
+	i := len(b)
+	b = strconv.AppendInt(b, reset, 10)
+	j := len(b)
+	all := string(strconv.AppendInt(b, unix, 10))
+	v[limitValue], v[remainingValue], v[resetValue], v[timeValue] = limit, all[:i], all[i:j], all[j:]
 }

@@ -113,6 +113,16 @@ func (l *Limiter) reportFor(w http.ResponseWriter) *report {
 }
 
 func (l *Limiter) admit(w http.ResponseWriter, r *http.Request, rep *report, draws []Draw) bool {
+	if len(draws) == 1 && r.Context().Err() == nil {
+		if q, o, unix := l.quick(draws[0]); q != nil {
+			var d Decision
+			d.set(q, o, unix)
+			if d.Allowed {
+				rep.again = max(rep.again, d.until(int64(draws[0].cost)))
+			}
+			return l.respond(w, r, rep, &d, nil)
+		}
+	}
 	var buf [shortChain]step
 	steps, held, err := l.take(r.Context(), buf[:], draws)
 	if err != nil {
@@ -122,16 +132,20 @@ func (l *Limiter) admit(w http.ResponseWriter, r *http.Request, rep *report, dra
 	return l.answer(w, r, rep, steps, held)
 }
 
-// answer sets the headers of a decided call, and answers it if it was refused.
+// answer is respond for the steps that a call reached.
 func (l *Limiter) answer(w http.ResponseWriter, r *http.Request, rep *report, steps []step, held time.Duration) bool {
 	d := Decision{Held: held}
 	d.summarize(steps)
-	l.advertise(w, rep, &d, steps)
-	if d.Allowed {
-		rep.again = max(rep.again, untilAgain(steps))
-	} else {
+	rep.again = max(rep.again, untilAgain(steps))
+	return l.respond(w, r, rep, &d, steps)
+}
+
+// respond sets the headers of a decided call, and answers it if it was refused.
+func (l *Limiter) respond(w http.ResponseWriter, r *http.Request, rep *report, d *Decision, steps []step) bool {
+	l.advertise(w, rep, d, steps)
+	if !d.Allowed {
 		releaseBody(w, r)
-		l.refusal(w, r, d)
+		l.refusal(w, r, *d)
 	}
 	return d.Allowed
 }
@@ -149,7 +163,7 @@ func (l *Limiter) advertise(w http.ResponseWriter, rep *report, d *Decision, ste
 		if d.RetryAfter > 0 {
 			d.RetryAfter = max(d.RetryAfter, outer.again)
 		}
-		if outer != rep && l.style.names != nil { // two styles would contradict each other
+		if outer != rep && l.style.fields != nil { // two styles would contradict each other
 			outer.erase(h)
 			outer.withdrawn = true
 		}

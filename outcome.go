@@ -31,7 +31,7 @@ func (l *Limiter) CountUnauthorized(rules ...Rule) func(http.Handler) http.Handl
 				// Hanging up must not make the attempt free.
 				steps, held, err := l.take(context.WithoutCancel(r.Context()), nil, l.drawsOf(r, rules, nil))
 				if err != nil || isRefused(steps) {
-					clear(w.Header())
+					clear(res.Header())
 					maps.Copy(w.Header(), outer)
 				}
 				if err != nil {

@@ -1,7 +1,7 @@
 package ratelimit
 
 import (
-	"bytes"
+	"maps"
 	"net/http"
 	"time"
 )
@@ -10,122 +10,137 @@ import (
 // were decided for it.
 type report struct {
 	limiter *Limiter
-	figures
+
+	// The header map holds slices of values, so a change here shows there.
+	values values
+	custom http.Header // in place of values, for a user's own style
+
+	remaining, reset            int64 // of the reported bucket
 	started, refused, withdrawn bool
 
 	// again is the time until the calls admitted so far have room once more. A
 	// later refusal does not undo them, so its wait must cover that.
 	again time.Duration
-
-	// The header map holds slices of values, so a change here shows there.
-	names  []string
-	values []string
-	array  [7]string
 }
 
-// add brings a decision, and the steps that it reached, into the report.
+// add brings a decision into the report, with the steps that it reached if it has any.
 func (r *report) add(h http.Header, d *Decision, steps []step) {
-	s := r.limiter.style
+	s, fresh := r.limiter.style, !r.started
 	if d.quota == nil || r.withdrawn || s.kind == HeadersOnRefusal && d.Allowed {
 		return
 	}
-	policy := make([]byte, 0, 320)
-	if r.started && s.hasPolicy() {
-		policy = append(policy, r.values[0]...)
-	} else if s.hasPolicy() && len(h) > 0 && h[policyHeader] != nil {
-		// A limiter further out, whose report is out of reach, has written these.
-		policy = r.absorb(h, policy, false)
-	}
-	f := s.figures(d)
-	closest := !r.started || !d.Allowed || !r.refused && asClose(f.remaining, f.reset, r.remaining, r.reset)
-	if closest {
-		r.figures, r.started, r.refused = f, true, !d.Allowed
-	}
-
-	switch {
-	case s.custom != nil && closest:
-		r.customize(h, *d)
-	case s.kind != HeadersNone:
+	if s.hasPolicy() {
+		if fresh && len(h) > 0 && h[policyHeader] != nil {
+			r.absorb(h, false) // from a limiter further out, whose report is out of reach
+		}
 		for i := range steps {
 			if q := steps[i].quota; !q.bucket.shadow {
-				policy = appendItem(policy, q.policy)
+				r.values[policyValue] = q.listedAfter(r.values[policyValue])
 			}
 		}
-		fresh := r.names == nil
-		r.names, r.values = s.names, r.array[:len(s.names)]
-		s.format(r.values, policy, &r.figures)
+		if steps == nil {
+			r.values[policyValue] = d.quota.listedAfter(r.values[policyValue])
+		}
+	}
+
+	remaining, reset := int64(d.Remaining), seconds(d.Reset)
+	if r.started && d.Allowed && (r.refused || !asClose(remaining, reset, r.remaining, r.reset)) {
 		if fresh {
 			r.write(h)
 		}
+		return
 	}
-}
-
-// customize replaces the report's headers with those of the user's own style.
-func (r *report) customize(h http.Header, d Decision) {
-	r.erase(h)
-	own := http.Header{}
-	r.limiter.style.custom(own, d)
-	for name, values := range own {
-		if len(values) > 0 {
-			r.names, r.values = append(r.names, name), append(r.values, values[0])
-		}
+	r.remaining, r.reset, r.started, r.refused = remaining, reset, true, !d.Allowed
+	if s.custom != nil {
+		r.erase(h)
+		r.custom, fresh = http.Header{}, true
+		s.custom(r.custom, *d)
 	}
-	r.write(h)
+	s.describe(&r.values, d)
+	if fresh {
+		r.write(h)
+	}
 }
 
 func (r *report) write(h http.Header) {
-	for i, name := range r.names {
-		h[name] = r.values[i : i+1 : i+1]
+	for _, f := range r.limiter.style.fields {
+		h[f.name] = r.values[f.value:][:1:1]
+	}
+	if r.custom != nil {
+		maps.Copy(h, r.custom)
 	}
 }
 
 func (r *report) erase(h http.Header) {
-	for _, name := range r.names {
+	if !r.started {
+		return
+	}
+	for _, f := range r.limiter.style.fields {
+		delete(h, f.name)
+	}
+	for name := range r.custom {
 		delete(h, name)
 	}
-	r.names, r.values = nil, nil
 }
 
 // settle leaves h with one value for each header as it is about to be sent. A
 // proxy may have cleared h or added an upstream's values, and a limiter with a
 // header map of its own may have replaced ours.
 func (r *report) settle(h http.Header, status int) {
-	intact := true
-	for i := 0; intact && i < len(r.names); i++ {
-		v := h[r.names[i]]
-		intact = len(v) == 1 && v[0] == r.values[i]
-	}
-	if intact {
+	if !r.started || r.withdrawn || r.isIn(h) {
 		return
 	}
-	s, theyRefused := r.limiter.style, status == http.StatusTooManyRequests && !r.refused
-	if s.hasPolicy() {
-		policy := r.absorb(h, append(make([]byte, 0, 320), r.values[0]...), theyRefused)
-		s.format(r.values, policy, &r.figures)
-	} else if theyRefused {
-		for i, name := range r.names {
-			if v := h[name]; len(v) > 0 {
-				r.values[i] = v[len(v)-1]
-			}
+	theyRefused := status == http.StatusTooManyRequests && !r.refused
+	if r.limiter.style.hasPolicy() {
+		r.absorb(h, theyRefused)
+	}
+	for name := range r.custom {
+		if v := h[name]; theyRefused && len(v) > 0 {
+			r.custom[name] = v[len(v)-1:]
 		}
 	}
 	r.write(h)
 }
 
-// appendItem appends an item to a list, unless it is there already.
-func appendItem(list []byte, item string) []byte {
-	if len(list) == 0 {
-		return append(list, item...)
-	}
-	for rest := list; len(rest) >= len(item); {
-		if string(rest[:len(item)]) == item && (len(rest) == len(item) || rest[len(item)] == ',') {
-			return list
+// isIn reports whether h is known to hold just what r wrote.
+func (r *report) isIn(h http.Header) bool {
+	for _, f := range r.limiter.style.fields {
+		if v := h[f.name]; len(v) != 1 || v[0] != r.values[f.value] {
+			return false
 		}
-		comma := bytes.IndexByte(rest, ',')
-		if comma < 0 {
-			break
-		}
-		rest = bytes.TrimPrefix(rest[comma+1:], []byte(" "))
 	}
-	return append(append(list, ", "...), item...)
+	return r.custom == nil
+}
+
+// A listing is a RateLimit-Policy before and after one item was added to it.
+type listing struct{ before, after string }
+
+// listedAfter returns policy with the item of q in it. The same chain comes again
+// and again, so the last answer is kept.
+func (q *quota) listedAfter(policy string) string {
+	if policy == "" {
+		return q.policy
+	}
+	last := q.listed.Load()
+	if last != nil && (last.before == policy || last.after == policy) {
+		return last.after
+	}
+	after := withItem(policy, q.policy)
+	if after != policy {
+		q.listed.Store(&listing{policy, after})
+	}
+	return after
+}
+
+// withItem returns list with item at its end, unless it is there already.
+func withItem(list, item string) string {
+	listed := false
+	eachItem([]string{list}, func(other string) { listed = listed || other == item })
+	switch {
+	case listed:
+		return list
+	case list == "":
+		return item
+	}
+	return list + ", " + item
 }

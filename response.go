@@ -20,6 +20,7 @@ type response struct {
 	onStatus func(status int) bool
 
 	committed, dropping, hijacked bool
+	exposed                       bool // the handler has had the header map
 }
 
 // A hijacker is a response whose ResponseWriter can be hijacked.
@@ -78,15 +79,22 @@ func (w *response) commit(status int) bool {
 	}
 	if !w.committed {
 		w.committed = true
-		w.own.settle(w.ResponseWriter.Header(), status)
+		if w.exposed {
+			w.own.settle(w.ResponseWriter.Header(), status)
+		}
 	}
 	return !w.dropping
 }
 
-func (w *response) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w *response) Unwrap() http.ResponseWriter {
+	if !w.exposed && !w.committed {
+		w.exposed = true
+	}
+	return w.ResponseWriter
+}
 
 func (w *response) Header() http.Header {
-	h := w.ResponseWriter.Header()
+	h := w.Unwrap().Header()
 	if w.hijacked { // httputil.ReverseProxy adds the headers of a 101 after hijacking
 		w.own.settle(h, http.StatusSwitchingProtocols)
 	}

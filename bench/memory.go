@@ -115,7 +115,8 @@ func fastest(names []string, results []result) (string, result) {
 
 func memoryTable(selected func(string) bool) string {
 	t := newTable("Work", "ratelimit", "Allocations", "Fastest peer", "Ratio", "Target", "Ratio on 2 cores")
-	for _, c := range contests() {
+	for i := range contests() {
+		c := contests()[i] // made anew, so that the keys of earlier rows are not kept
 		if !selected(c.name) {
 			continue
 		}
