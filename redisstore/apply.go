@@ -46,7 +46,7 @@ func (k *link) call(ctx context.Context, op store.Op, steps []step) error {
 	if err != nil {
 		return err
 	}
-	return decode(reply, steps)
+	return decode(op, reply, steps)
 }
 
 // sameTag returns the steps at the front that a Cluster keeps on one slot.
@@ -64,7 +64,7 @@ func (s *Store) inOrder(ctx context.Context, op store.Op, steps []step) error {
 	for done := 0; done < len(steps); {
 		group := sameTag(steps[done:])
 		err := s.counts.call(ctx, op, group)
-		if err == nil && !slices.ContainsFunc(group, func(s step) bool { return !s.room && !s.Shadow }) {
+		if err == nil && !slices.ContainsFunc(group, func(s step) bool { return s.refuses() }) {
 			done += len(group)
 			continue
 		}
@@ -95,7 +95,7 @@ func (s *Store) atOnce(ctx context.Context, op store.Op, steps []step) error {
 		group := sameTag(steps)
 		reply, err := t.wait(ctx)
 		if err == nil {
-			err = decode(reply, group)
+			err = decode(op, reply, group)
 		}
 		first, steps = cmp.Or(first, err), steps[len(group):]
 	}

@@ -11,8 +11,8 @@ import (
 func NewOnTestClock(client redis.UniversalClient, opts ...Option) *Store {
 	s := New(client, opts...)
 	script := strings.NewReplacer(
-		"redis.call('TIME')", "redis.call('LRANGE', 'clock', 0, 1)",
-		"/ 1000) + 1000", "/ 1000) + 600000",
+		"call('TIME')", "call('LRANGE', 'clock', 0, 1)",
+		"/ 1e6 + 1\n", "/ 1e6 + 600\n",
 	).Replace(takeScript)
 	s.counts = s.newLink(script, probeCall())
 	s.ledger.link = s.counts

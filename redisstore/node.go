@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	maxSenders = 2    // script runs under way at once, so that Redis and this process work side by side
-	flightKeys = 128  // a flight takes no further request once it has this many keys
+	maxSenders = 3    // script runs under way at once, so that Redis and this process work side by side
+	flightKeys = 32   // a flight takes no further request once it has this many keys
 	maxFlights = 1024 // that may be queued
 
 	senderIdle = 200 * time.Millisecond // after which a sender ends

@@ -126,12 +126,16 @@ func TestTheStoredFormat(t *testing.T) {
 
 	s.take(b.For("acme", "tv").Cost(100))
 	assert.ElementsMatch(t, []string{"clock", key}, srv.Admin.Keys(t.Context(), "*").Val())
-	value := doubles(1_792_310_400_555_556, 4, 1_792_310_400e6, 0, 0, 0, 9, 50_000, 1, 10_800)
+	value := doubles(1_792_310_400_555_556, 4, 1_792_310_400e6, 9, 50_000, 1, 10_800)
 	assert.Equal(t, hex.EncodeToString([]byte(value)), hex.EncodeToString([]byte(srv.Admin.Get(t.Context(), key).Val())))
 
-	// 500 tokens used at 1,000 a minute, draining towards a limit of 100 a minute.
-	srv.Do("set", key, doubles(1_792_310_430e6, 0, 1_792_310_400e6, 0, 0, 0, 1, 60_000, 1, 1000, 1, 600_000, 1, 100))
-	assert.Equal(t, 10_300, s.left(b.For("acme", "tv")))
+	// 500 tokens used at 1,000 a minute, with loans and on the way to 100 a minute.
+	used := doubles(1_792_310_430e6, 0, 1_792_310_400e6, 1, 60_000, 1, 1000)
+	loans, next := doubles(1_792_310_400, 7, 5), doubles(1, 600_000, 1, 100)
+	for _, value := range []string{used, used + loans, used + next, used + loans + next} {
+		srv.Do("set", key, value)
+		assert.Equal(t, 10_300, s.left(b.For("acme", "tv")))
+	}
 }
 
 func TestASecretAndAPrefixChangeTheKey(t *testing.T) {

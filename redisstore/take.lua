@@ -4,12 +4,25 @@
 --
 -- Times are microseconds. Every number is a whole one below 2^53, and so exact.
 
-local pack, unpack_, ceil, floor, min, max = struct.pack, struct.unpack, math.ceil, math.floor, math.min, math.max
+local pack, unpack_, floor, min, max = struct.pack, struct.unpack, math.floor, math.min, math.max
+local KEYS, ARGV, call = KEYS, ARGV, redis.call
 local TAKE, EACH, PEEK, CHARGE, REFUND, RESET = 0, 1, 2, 3, 4, 5
 local COUNT_REFUSED, SHADOW, BATCHED = 1, 2, 4
 
-local time = redis.call('TIME')
+local time = call('TIME')
 local clock = time[1] * 1e6 + time[2]
+
+-- The key at hand, in variables because a table for each key would double the cost.
+-- next is a limit that takes over from rate once the excess over it has drained.
+local now, full, slack, rate, next, changed
+local second, lent, lent_before -- its loans; see settle
+
+local rates = {}
+local function rate_of(text)
+  local n, d, tick, burst = unpack_('<dddd', text)
+  rates[text] = { text = text, n = n, d = d, tick = tick, burst = burst }
+  return rates[text]
+end
 
 -- muldiv returns the quotient and the remainder of a * b / c, for c below 2^45.
 local function muldiv(a, b, c)
@@ -25,226 +38,220 @@ local function muldiv(a, b, c)
   return q * 128 + (a - rest) / c * digit + (p - r) / c, r
 end
 
-local rates = {}
-local function rate_of(text)
-  local rate = rates[text]
-  if not rate then
-    local n, d, tick, burst = unpack_('<dddd', text)
-    rate = { text = text, n = n, d = d, tick = tick, burst = burst }
-    rates[text] = rate
-  end
-  return rate
-end
-
 -- span returns whole + part/d tokens as ticks and slack.
-local function span(rate, whole, part)
-  local n = rate.n
-  local q, r = muldiv(whole, rate.d, n)
-  r = r + part
-  local up = ceil(r / n)
-  return q + up, up * n - r
+local function span(r, whole, part)
+  local n = r.n
+  local q, rest = muldiv(whole, r.d, n)
+  local s = -(rest + part) % n
+  return q + (rest + part + s) / n, s
 end
 
-local function capped(rate, ticks, slack)
-  local deepest = min(floor(3786912e9 / rate.tick), (span(rate, 1e15, 0))) -- 120 years
+local function capped(r, ticks, s)
+  local deepest = min(floor(3786912e9 / r.tick), (span(r, 1e15, 0))) -- 120 years
   if ticks > deepest then return deepest, 0 end
-  return ticks, slack
+  return ticks, s
 end
 
-local function convert(from, to, ticks, slack)
-  if ticks <= 0 then return 0, 0 end
-  local whole, part = muldiv(ticks, from.n, from.d)
-  part = part - slack
-  local q, r = muldiv(part % from.d, to.d, from.d)
-  return capped(to, span(to, whole + floor(part / from.d), q + min(r, 1)))
+-- converted returns the full time and slack, under to and as of at, of ticks of rate.
+local function converted(ticks, to, at)
+  local s = 0
+  if ticks > 0 then
+    local whole, part = muldiv(ticks, rate.n, rate.d)
+    part = part - slack
+    local q, r = muldiv(part % rate.d, to.d, rate.d)
+    ticks, s = capped(to, span(to, whole + floor(part / rate.d), q + min(r, 1)))
+  end
+  return at - at % to.tick + max(ticks, 0) * to.tick, s
 end
 
 -- down_to returns when a state has no more than tokens in use, and its ticks then.
-local function down_to(full, slack, rate, tokens)
-  local ticks, room = span(rate, tokens, 0)
-  if slack < room then ticks = ticks - 1 end
-  return full - ticks * rate.tick, ticks
+local function down_to(f, s, r, tokens)
+  local ticks, room = span(r, tokens, 0)
+  if s < room then ticks = ticks - 1 end
+  return f - ticks * r.tick, ticks
 end
 
--- handover returns when k's next rate takes over, and its state from then on.
-local function handover(k)
-  local at, ticks = down_to(k.full, k.slack, k.rate, k.next.burst)
-  local rest, slack = convert(k.rate, k.next, ticks, k.slack)
-  return at, at - at % k.next.tick + rest * k.next.tick, slack
+-- handover returns when next takes over, and the full time and slack from then on.
+local function handover()
+  local at, ticks = down_to(full, slack, rate, next.burst)
+  return at, converted(ticks, next, at)
 end
 
--- ready returns when tokens are left in k.
-local function ready(k, tokens)
-  if not k.next then return (down_to(k.full, k.slack, k.rate, k.rate.burst - tokens)) end
-  local at, full, slack = handover(k)
-  return max(at, (down_to(full, slack, k.next, k.next.burst - tokens)))
+-- ready returns when tokens are left.
+local function ready(tokens)
+  if not next then return (down_to(full, slack, rate, rate.burst - tokens)) end
+  local at, f, s = handover()
+  return max(at, (down_to(f, s, next, next.burst - tokens)))
 end
 
--- load brings k up to date under limit. What was used stays used.
-local function load(k, limit)
-  local now, rate, full, slack = k.now, k.rate or limit, k.full, k.slack
-  if k.next then
-    local at, next_full, next_slack = handover(k)
-    if at <= now then rate, full, slack = k.next, next_full, next_slack end
+-- load brings the key up to date under limit. What was used stays used.
+local function load(limit)
+  local old_rate, old_next = rate, next
+  if next then
+    local at, f, s = handover()
+    if at <= now then rate, full, slack = next, f, s end
+    next = false
   end
-  local ticks, next = ceil((full - now) / rate.tick), false
-  if ticks <= 0 then ticks, slack = 0, 0 end
+  local tick = rate.tick
+  local start, left = now - now % tick, full - now
+  if left <= 0 then
+    full, slack = start, 0
+  elseif full % tick ~= 0 then -- the clock has stepped
+    full, changed = start + left + -left % tick, true
+  end
   if rate ~= limit then
-    local faster = rate.n / (rate.d * rate.tick) > limit.n / (limit.d * limit.tick)
-    if faster and ticks > 0 and down_to(full, slack, rate, limit.burst) > now then
+    local faster = rate.n / (rate.d * tick) > limit.n / (limit.d * limit.tick)
+    if faster and down_to(full, slack, rate, limit.burst) > now then
       next = limit
     else
-      ticks, slack = convert(rate, limit, ticks, slack)
+      full, slack = converted((full - start) / tick, limit, now)
       rate = limit
     end
   end
-  local aligned = now - now % rate.tick + ticks * rate.tick
-  if k.rate and (rate ~= k.rate or next ~= k.next or ticks > 0 and aligned ~= full) then k.dirty = true end
-  k.full, k.slack, k.rate, k.next = aligned, slack, rate, next
+  if rate ~= old_rate or next ~= old_next then changed = true end
 end
 
-local function take(k, tokens, wait, deep)
-  local rate, now = k.rate, k.now
+local function take(tokens, wait, deep)
   local tick = rate.tick
-  local start = now - now % tick
-  if wait > 0 and tick > 1 and not k.next and k.full <= now + wait then k.full, k.slack = now + wait, 0 end
-  local ticks, slack = span(rate, tokens, 0)
-  ticks, slack = ticks + (k.full - start) / tick, slack + k.slack
-  if slack >= rate.n then ticks, slack = ticks - 1, slack - rate.n end
-  if deep or wait > 0 then ticks, slack = capped(rate, ticks, slack) end
-  k.full, k.slack, k.dirty = start + ticks * tick, slack, true
+  if wait > 0 and tick > 1 and not next and full <= now + wait then full, slack = now + wait, 0 end
+  local ticks, s = span(rate, tokens, 0)
+  full, slack, changed = full + ticks * tick, slack + s, true
+  if slack >= rate.n then full, slack = full - tick, slack - rate.n end
+  if deep or wait > 0 then
+    local start = now - now % tick
+    ticks, slack = capped(rate, (full - start) / tick, slack)
+    full = start + ticks * tick
+  end
 end
 
-local function give(k, tokens, taken_at)
-  local rate, limit = k.rate, k.next or k.rate
-  if rate.tick > 1 and taken_at < clock - k.now % rate.tick then return end
-  local ticks, slack = span(rate, tokens, 0)
-  slack = k.slack - slack
-  if slack < 0 then ticks, slack = ticks - 1, slack + rate.n end
-  k.full, k.slack, k.next, k.dirty = k.full - ticks * rate.tick, slack, false, true
-  load(k, limit)
+local function give(tokens, taken_at)
+  if rate.tick > 1 and taken_at < clock - now % rate.tick then return end
+  local limit, ticks, s = next or rate, span(rate, tokens, 0)
+  full, slack, next, changed = full - ticks * rate.tick, slack - s, false, true
+  if slack < 0 then full, slack = full + rate.tick, slack + rate.n end
+  load(limit)
 end
 
 -- Loans are tokens that servers have drawn ahead. They are booked by the second in
 -- which they were made, and written off when the next second ends.
-local function settle(k, lent_at, lent, unspent)
-  local second = floor(k.now / 1e6)
-  if second ~= k.second then
-    k.second, k.lent, k.lent_before = second, 0, second == k.second + 1 and k.lent or 0
+local function settle(made_at, tokens, unspent)
+  local this = floor(now / 1e6)
+  if this ~= second then second, lent, lent_before = this, 0, this == second + 1 and lent or 0 end
+  local age = this - floor(made_at / 1e6)
+  tokens = min(tokens, age == 0 and lent or age == 1 and lent_before or 0)
+  if tokens > 0 then
+    if age == 0 then lent = lent - tokens else lent_before = lent_before - tokens end
+    changed = true
+    give(min(unspent, tokens), made_at)
   end
-  local age = second - floor(lent_at / 1e6)
-  if lent > 0 and (age == 0 or age == 1) then
-    local book = age == 0 and 'lent' or 'lent_before'
-    lent = min(lent, k[book])
-    k[book], k.dirty = k[book] - lent, true
-    give(k, min(unspent, lent), lent_at)
-  end
-  return k.lent + k.lent_before
+  return lent + lent_before
 end
 
--- lend draws up to want tokens ahead, if that leaves keep. It hands out half of
--- what the pool has left, so that the next server gets some too.
-local function lend(k, want, pool, keep)
-  want = min(want, ceil((pool - k.lent - k.lent_before) / 2))
-  if want <= 0 or k.next or want + keep > k.rate.burst or ready(k, want + keep) > k.now then return 0 end
-  take(k, want, 0)
-  k.lent = k.lent + want
-  return want
+-- stored returns the value to store for the key, and its life in seconds: until a
+-- second after it is full, or a little more.
+local function stored()
+  local value, ends = pack('<dddc32', full, slack, now, rate.text), full
+  if lent + lent_before > 0 then value = value .. pack('<ddd', second, lent, lent_before) end
+  if next then value, ends = value .. next.text, ready(next.burst) end
+  ends = ends > clock and ends - clock or 0
+  return value, (ends + -ends % 1e6) / 1e6 + 1
 end
 
--- Read each key once. A clock that has stepped back by up to 5 s stands still
--- for the key; after a longer step the key moves to the new time.
-local keys, list = {}, {}
-for from = 1, #KEYS, 1000 do
-  local values = redis.call('MGET', unpack(KEYS, from, min(from + 999, #KEYS)))
-  for i = 1, #values do
-    local name, value = KEYS[from + i - 1], values[i]
-    if not keys[name] then
-      local full, slack, at, second, lent, lent_before, rate, next = 0, 0, clock, 0, 0, 0, false, false
-      if value and (#value == 80 or #value == 112) then
-        full, slack, at, second, lent, lent_before, rate = unpack_('<ddddddc32', value)
-        rate, next = rate_of(rate), #value == 112 and rate_of(value:sub(81))
-      end
-      local stepped = at - clock > 5e6
-      if stepped then full, at = full - (at - clock), clock end
-      local k = {
-        name = name, full = full, slack = slack, rate = rate, next = next, now = at > clock and at or clock,
-        second = second, lent = lent, lent_before = lent_before, dirty = stepped,
-      }
-      keys[name], list[#list + 1] = k, k
-    end
-  end
-end
+-- Each key is read once and written once. Meanwhile values holds it, at the
+-- place where KEYS first names it, and lives holds its life if it has changed.
+local values, lives, place_of = call('MGET', unpack(KEYS, 1, min(#KEYS, 1000))), {}, {}
+for i = 1001, #KEYS do values[i] = call('MGET', KEYS[i])[1] end
 
--- Decide the calls. Steps of a chain that have room wait in pending for its end.
-local replies, first, found, pending = {}, 0, {}, {}
+local replies, found, pending, k = {}, {}, {}, 0
 for c = 1, #ARGV do
-  local call = ARGV[c]
-  local op, count, pos = unpack_('<BH', call)
-  local reached, waiting, refused = 0, 0, false
-  while reached < count and not refused do
-    reached = reached + 1
-    local k = keys[KEYS[first + reached]]
-    local text, flags, cost, reserve, hold
-    text, flags, cost, reserve, hold, pos = unpack_('<c32Bddd', call, pos)
-    local limit, now = rate_of(text), k.now
-    local open = limit.burst > 0
-    if open then load(k, limit) end
+  local arg, pos, reached, waiting = ARGV[c], 1, 0, 0
+  repeat
+    local op, flags, more, text, cost, reserve, hold
+    op, flags, more, text, cost, reserve, hold, pos = unpack_('<BBHc32ddd', arg, pos)
+    k, reached = k + 1, reached + 1
+    local name, limit = KEYS[k], rates[text] or rate_of(text)
+    local place = place_of[name]
+    if not place then place, place_of[name] = k, k end
 
-    local lent, want, pool, keep = 0, 0, 0, 0
-    if flags >= BATCHED then
-      local lent_at, loan, unspent
-      lent_at, loan, unspent, want, pool, keep, pos = unpack_('<dddddd', call, pos)
-      if open then lent = settle(k, lent_at, loan, unspent) end
+    local value = values[place]
+    local size = value and #value
+    now, full, slack, rate, next, changed, second, lent, lent_before = clock, 0, 0, limit, false, false, 0, 0, 0
+    if size == 56 or size == 80 or size == 88 or size == 112 then
+      local at
+      full, slack, at, text = unpack_('<dddc32', value)
+      rate = rates[text] or rate_of(text)
+      if size == 80 or size == 112 then second, lent, lent_before = unpack_('<ddd', value, 57) end
+      if size >= 88 then next = rates[value:sub(-32)] or rate_of(value:sub(-32)) end
+      -- A clock that has stepped back by up to 5 s stands still for the key.
+      -- After a longer step the key moves to the new time.
+      if at - clock > 5e6 then full, changed = full - (at - clock), true elseif at > clock then now = at end
     end
-    local full, slack, old = k.full, k.slack, open and k.next and k.rate.text or ''
+    local open = limit.burst > 0
+    if open then load(limit) end
+
+    local owed, want, pool, keep = 0, 0, 0, 0
+    if flags >= BATCHED then
+      local made_at, tokens, unspent
+      made_at, tokens, unspent, want, pool, keep, pos = unpack_('<dddddd', arg, pos)
+      if open then owed = settle(made_at, tokens, unspent) end
+    end
+    local found_full, found_slack, found_old = full, slack, open and next and rate.text
 
     local room, wait = true, 0
     if op <= PEEK then
       if cost > 0 then
         room = cost + reserve <= limit.burst
-        if room then
-          wait = max(ready(k, cost + reserve - lent) - now, 0)
-          room = wait == 0 or wait + now - clock <= hold
-        end
+        if room then wait = ready(cost + reserve - owed) - now end
+        if wait > 0 then room = wait + now - clock <= hold else wait = 0 end
       end
-      refused = not room and op ~= EACH and flags % BATCHED < SHADOW
     elseif op == REFUND then
       local taken_at, left_full, left_slack
-      taken_at, left_full, left_slack, pos = unpack_('<ddd', call, pos)
+      taken_at, left_full, left_slack, pos = unpack_('<ddd', arg, pos)
       local deeper = full > left_full or full == left_full and slack < left_slack
-      if open and not (deeper and ready(k, 0) > now) then give(k, cost, taken_at) end
+      if open and not (deeper and ready(0) > now) then give(cost, taken_at) end
     elseif open and op == CHARGE then
-      take(k, cost, 0, true)
+      take(cost, 0, true)
     elseif open and op == RESET then
-      k.full, k.slack, k.rate, k.next, k.dirty = now - now % limit.tick, 0, limit, false, true
+      full, slack, rate, next, changed = now - now % limit.tick, 0, limit, false, true
     end
 
-    local loan = 0
-    if room and open and op <= EACH then
-      if op == EACH or reached == count or flags % SHADOW == COUNT_REFUSED then
-        take(k, cost, wait)
-      else
-        pending[waiting + 1], pending[waiting + 2], pending[waiting + 3], waiting = k, cost, wait, waiting + 3
-        keep = keep + cost
+    -- In a chain, a charge is pending until no later step can refuse.
+    local loan, charges = 0, room and open and op <= EACH
+    local defers = charges and op == TAKE and more > 0 and flags % SHADOW ~= COUNT_REFUSED
+    if defers and changed then values[place], lives[place] = stored() end
+    if charges then
+      take(cost, wait)
+      if want > 0 and wait == 0 and not next then
+        -- Half of what the pool has left, so that the next server gets some too.
+        loan = max(min(want, floor((pool - owed + 1) / 2)), 0)
+        if loan + keep > rate.burst or ready(loan + keep) > now then loan = 0 end
+        take(loan, 0)
+        lent = lent + loan
       end
-      if want > 0 and wait == 0 then loan = lend(k, want, pool, keep) end
     end
-    found[reached] = pack('<BBddddddc0', room and 1 or 0, #old, now, now - clock, full, slack, lent, loan, old)
-  end
-  if not refused then
-    for i = 1, waiting, 3 do take(pending[i], pending[i + 1], pending[i + 2]) end
-  end
-  replies[c], first = reached == 1 and found[1] or table.concat(found, '', 1, reached), first + count
+    if defers then
+      pending[waiting + 1], pending[waiting + 2], pending[waiting + 3] = place, stored()
+      waiting = waiting + 3
+    elseif changed then
+      values[place], lives[place] = stored()
+    end
+
+    local marks = room and 1 or 0
+    if now > clock or owed + loan > 0 or found_old then
+      found[reached] = pack('<Bddddddc0', marks + (found_old and 6 or 2), now, found_full, found_slack,
+        now - clock, owed, loan, found_old or '')
+    else
+      found[reached] = pack('<Bddd', marks, now, found_full, found_slack)
+    end
+    if not room and op ~= EACH and flags % BATCHED < SHADOW then k, more, waiting = k + more, 0, 0 end
+  until more == 0
+  for i = 1, waiting, 3 do values[pending[i]], lives[pending[i]] = pending[i + 1], pending[i + 2] end
+  replies[c] = reached == 1 and found[1] or table.concat(found, '', 1, reached)
 end
 
--- Write each changed key once. It expires a second after it is full again.
-for i = 1, #list do
-  local k = list[i]
-  if k.dirty then
-    local value, full = pack('<ddddddc32', k.full, k.slack, k.now, k.second, k.lent, k.lent_before, k.rate.text), k.full
-    if k.next then value, full = value .. k.next.text, ready(k, k.next.burst) end
-    redis.call('SET', k.name, value, 'PX', string.format('%d', ceil(max(full - clock, 0) / 1000) + 1000))
-  end
+local texts = {} -- of lives: formatting a number is slow, and Redis's own way varies
+for place, life in pairs(lives) do
+  texts[life] = texts[life] or string.format('%d', life)
+  call('SET', KEYS[place], values[place], 'EX', texts[life])
 end
 return replies

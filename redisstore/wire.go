@@ -12,13 +12,14 @@ import (
 
 // Calls to take.lua and its replies are little-endian, with each number a double:
 //
-//	call   op (byte), steps (uint16), and for each step:
-//	       n, d, tick, burst, flags (byte), cost, reserve, hold
+//	call   for each step:
+//	       op (byte), flags (byte), steps after it (uint16), n, d, tick, burst, cost, reserve, hold
 //	       if batched: the loan to settle (made at, tokens, unspent), want, pool, keep
 //	       if a refund: taken at, and the full time and slack that the draw left
 //	reply  for each step reached:
-//	       room (byte), length of old (byte), now, lag, full, slack, lent, loan,
-//	       old: n, d, tick, burst of the rate that an excess drains at, if any
+//	       marks (byte), now, full, slack
+//	       if markMore: lag, lent, loan
+//	       if markOld: n, d, tick, burst of the rate that an excess drains at
 
 const micro = int64(time.Microsecond)
 
@@ -26,6 +27,12 @@ const (
 	flagCountRefused = 1 << iota
 	flagShadow
 	flagBatched
+)
+
+const (
+	markRoom = 1 << iota
+	markMore
+	markOld
 )
 
 // A step is a store.Step on its way to Redis and back.
@@ -49,7 +56,7 @@ func appendNumbers(b []byte, numbers ...int64) []byte {
 
 func encode(op store.Op, steps []step) request {
 	names := make([]string, len(steps))
-	b := binary.LittleEndian.AppendUint16(append(make([]byte, 0, 3+60*len(steps)), byte(op)), uint16(len(steps)))
+	b := make([]byte, 0, 60*len(steps))
 	for i := range steps {
 		s, r := &steps[i], steps[i].Rate
 		names[i] = s.name
@@ -63,8 +70,8 @@ func encode(op store.Op, steps []step) request {
 		if s.Batched {
 			flags |= flagBatched
 		}
-		b = append(appendNumbers(b, r.N, r.D, r.Tick/micro, r.Burst), flags)
-		b = appendNumbers(b, s.Cost, s.Reserve, s.Hold/micro)
+		b = binary.LittleEndian.AppendUint16(append(b, byte(op), flags), uint16(len(steps)-1-i))
+		b = appendNumbers(b, r.N, r.D, r.Tick/micro, r.Burst, s.Cost, s.Reserve, s.Hold/micro)
 		if s.Batched {
 			b = appendNumbers(b, s.settle.madeAt/micro, s.settle.tokens, s.settle.unspent, s.want, pool(r), s.keep)
 		}
@@ -82,28 +89,46 @@ func encode(op store.Op, steps []step) request {
 var errReply = errors.New("redisstore: the script's reply is cut short")
 
 // decode fills in the results of the steps that the script reached.
-func decode(reply string, steps []step) error {
-	const head = 2 + 6*8
-	for i := 0; i < len(steps) && (i == 0 || reply != ""); i++ {
-		if len(reply) < head || len(reply) < head+int(reply[1]) {
-			return errReply
+func decode(op store.Op, reply string, steps []step) error {
+	short := reply == ""
+	number := func() int64 {
+		if short = short || len(reply) < 8; short {
+			return 1
 		}
-		number := func(i int) int64 {
-			return int64(math.Float64frombits(binary.LittleEndian.Uint64([]byte(reply[2+8*i : 10+8*i]))))
+		n := math.Float64frombits(binary.LittleEndian.Uint64([]byte(reply[:8])))
+		reply = reply[8:]
+		return int64(n)
+	}
+	for i := 0; i < len(steps) && reply != ""; i++ {
+		s, marks := &steps[i], reply[0]
+		reply = reply[1:]
+		now := number() * micro
+		s.reached, s.room, s.Now = true, marks&markRoom != 0, token.Time{Mono: now, Steady: now}
+		s.Found = token.State{Full: number() * micro, Slack: number(), Rate: s.Rate}
+		if marks&markMore != 0 {
+			s.Now.Lag, s.Lent, s.borrowed = number()*micro, number(), number()
 		}
-		s, now := &steps[i], number(0)*micro
-		s.reached, s.room, s.Lent, s.borrowed = true, reply[0] == 1, number(4), number(5)
-		s.Now = token.Time{Mono: now, Steady: now, Lag: number(1) * micro}
-		s.Found = token.State{Full: number(2) * micro, Slack: number(3), Rate: s.Rate}
-		if reply[1] > 0 {
-			n, d, tick, burst := number(6), number(7), number(8), number(9)
+		if marks&markOld != 0 {
+			n, d, tick, burst := number(), number(), number(), number()
 			old := token.NewRate(n, d*tick*micro, burst, tick > 1, micro)
 			s.Found.Rate, s.Found.Next = &old, s.Rate
 		}
-		reply = reply[head+int(reply[1]):]
+		if op == store.Take && s.refuses() {
+			for j := range steps[:i] { // a loan is undone with its charge
+				if !steps[j].CountRefused {
+					steps[j].borrowed = 0
+				}
+			}
+		}
+	}
+	if short {
+		return errReply
 	}
 	return nil
 }
+
+// refuses reports whether s ended its chain.
+func (s *step) refuses() bool { return s.reached && !s.room && !s.Shadow }
 
 // probeCall returns a call that writes its one key, which then expires.
 func probeCall() []byte {
