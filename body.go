@@ -1,6 +1,7 @@
 package ratelimit
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -51,7 +52,7 @@ func bodyTooLarge(limit int64) error {
 
 // classifyJSON is the default of [Policy.Classify].
 func classifyJSON(_ *http.Request, body []byte) (Audience, error) {
-	segments, tags, err := audience.Read(body)
+	segments, tags, err := audience.Read(bytes.TrimPrefix(body, []byte("\ufeff"))) // a handler may skip a byte order mark
 	if err != nil {
 		return Audience{}, errLargeAudience
 	}

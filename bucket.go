@@ -89,6 +89,7 @@ func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket
 	if _, taken := l.names.LoadOrStore(name, struct{}{}); taken {
 		panic(fmt.Sprintf("ratelimit: bucket %q is declared twice: keep the first *Bucket, or choose another name", name))
 	}
+	l.notify(Event{Kind: EventDeclared, Bucket: b})
 	return b
 }
 
@@ -98,6 +99,12 @@ func (b *Bucket) Name() string { return b.name }
 // Len returns how many keys b holds in this process's memory. That includes
 // keys that are full again and have not been cleared away yet.
 func (b *Bucket) Len() int { return b.keys.Len() }
+
+// Limit returns the limit in force for a key: its override, or else the bucket's own.
+func (b *Bucket) Limit(key ...string) Limit {
+	q, _ := b.For(key...).locate()
+	return q.Limit
+}
 
 // SetLimit changes the limit of every key that has no override, from its next
 // call on. What a key has used stays used. If the limit is not valid, SetLimit

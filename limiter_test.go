@@ -80,6 +80,7 @@ func TestALimitThatIsNotValidChangesNothing(t *testing.T) {
 	require.ErrorContains(t, err, "the limit is not set")
 	assert.NotContains(t, err.Error(), "secret")
 	assert.Equal(t, []int{20, 10}, []int{g.left(b.For("acme")), g.left(b.For("other"))})
+	assert.Equal(t, []ratelimit.Limit{ratelimit.PerMinute(20), ratelimit.PerMinute(10)}, []ratelimit.Limit{b.Limit("acme", "x"), b.Limit()})
 }
 
 func TestAThousandAndAHundredAMinuteAlternateOnOneKey(t *testing.T) {

@@ -26,14 +26,16 @@ type EventKind uint8
 
 // The kinds of event. The first three have a Bucket and a Key.
 const (
-	EventAdmitted    EventKind = iota + 1 // a bucket was charged, for a call that was held for Duration
-	EventRefused                          // a bucket refused, for Reason
-	EventWouldRefuse                      // a [Shadow] bucket would have refused, for Reason
-	EventForgotten                        // Bucket forgot Keys keys at its bound
-	EventStoreCall                        // a call waited Duration for the shared store, and got Err
-	EventFallback                         // a call was decided in memory, because of Err
-	EventStoreDown                        // an outage began, with Err
-	EventStoreUp                          // the outage ended
+	EventAdmitted     EventKind = iota + 1 // a bucket was charged, for a call that was held for Duration
+	EventRefused                           // a bucket refused, for Reason
+	EventWouldRefuse                       // a [Shadow] bucket would have refused, for Reason
+	EventDeclared                          // Bucket was declared
+	EventForgotten                         // Bucket forgot Keys keys at its bound
+	EventStoreCall                         // a call waited Duration for the shared store, and got Err
+	EventFallback                          // a call was decided in memory, because of Err
+	EventFailedClosed                      // a call was not decided, because of Err
+	EventStoreDown                         // an outage began, with Err
+	EventStoreUp                           // the outage ended
 )
 
 // Key returns the parts of the key that was admitted or refused. They are raw,
@@ -71,7 +73,10 @@ func (e Event) String() string { return e.LogValue().String() }
 
 // String returns the kind's name, such as "would_refuse".
 func (k EventKind) String() string {
-	names := [...]string{"unknown", "admitted", "refused", "would_refuse", "forgotten", "store_call", "fallback", "store_down", "store_up"}
+	names := [...]string{
+		"unknown", "admitted", "refused", "would_refuse", "declared", "forgotten",
+		"store_call", "fallback", "failed_closed", "store_down", "store_up",
+	}
 	if k > EventStoreUp {
 		k = 0
 	}

@@ -29,6 +29,7 @@ func TestTheObserverHearsWhatEachBucketDecided(t *testing.T) {
 		_, _ = l.Take(t.Context(), ip, trial, daily, fast)
 		_, _ = l.TakeBatch(t.Context(), fast.ShedBelow(0.1), fast.HoldUpTo(time.Second), fast.Cost(2))
 		assert.Equal(t, []string{
+			"ip[] declared none 0s", "trial[] declared none 0s", "day[] declared none 0s", "fast[] declared none 0s",
 			"trial[] admitted none 0s", "day[a  " + strings.Repeat("b", 200) + "] admitted none 0s", "fast[k] admitted none 0s",
 			"ip[addr] admitted none 0s", "trial[] would_refuse exhausted 0s", "fast[k] refused exhausted 0s",
 			"fast[k] admitted none 1s", "fast[k] refused never_fits 0s", "fast[k] refused shed 0s",

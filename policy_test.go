@@ -97,7 +97,7 @@ func TestTheBodySaysWhetherASendIsABroadcast(t *testing.T) {
 		},
 		"ip broadcast audience": {
 			`{"included_segments":["All"]}`, `{"INCLUDED_SEGMENTS": ["All"]}`, `{"t\u0061g":"a"}`, `{"tag":{"a":1}} and more`,
-			`{"tag":"a","tag":null}`, `{"included_segments":["a","b"],"tag":"c"}`,
+			`{"tag":"a","tag":null}`, "\ufeff" + `{"tag":"a"}`, `{"included_segments":["a","b"],"tag":"c"}`,
 		},
 	} {
 		for _, body := range bodies {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/ratelimit/ratelimit/internal/store"
@@ -28,15 +29,13 @@ func (l *Limiter) inStore(ctx context.Context, op store.Op, steps []step) (reach
 		clear(c.Steps)
 		calls.Put(c)
 	}()
-	*c = store.Call{Op: op, Steps: c.Steps[:0]}
+	c.Op, c.Elapsed, c.Steps = op, 0, slices.Grow(c.Steps[:0], len(steps))[:len(steps)]
 	enforced := false
 	for i := range steps {
-		s, b := &steps[i], steps[i].quota.bucket
+		s, b, to := &steps[i], steps[i].quota.bucket, &c.Steps[i]
+		to.Bucket, to.Key, to.Hash, to.Rate, to.Terms = b.name, s.draw.storeKey(), s.hash, &s.quota.rate, s.Terms
+		to.CountRefused, to.Shadow, to.Batched = b.countRefused, b.shadow, b.batched
 		enforced = enforced || !b.shadow
-		c.Steps = append(c.Steps, store.Step{
-			Bucket: b.name, Key: s.draw.storeKey(), Hash: s.hash, Rate: &s.quota.rate, Terms: s.Terms,
-			CountRefused: b.countRefused, Shadow: b.shadow, Batched: b.batched,
-		})
 	}
 
 	err = l.store.Apply(ctx, c)
@@ -51,7 +50,9 @@ func (l *Limiter) inStore(ctx context.Context, op store.Op, steps []step) (reach
 		return l.replay(c, steps), nil
 	}
 
-	if !l.failClosed || !enforced {
+	if l.failClosed && enforced {
+		l.notify(Event{Kind: EventFailedClosed, Err: err})
+	} else {
 		l.notify(Event{Kind: EventFallback, Err: err})
 		// A reset is the operator's own act, so they hear that it did not reach the store.
 		if reached = l.inMemory(op, steps); op != store.Reset {

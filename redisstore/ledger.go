@@ -64,12 +64,11 @@ type sighting struct {
 	lent  int64
 }
 
-// level returns the sighting brought up to date, and its age.
-func (s *sighting) level(rate *token.Rate) (level token.Level, age time.Duration) {
-	age = time.Since(s.at)
-	level.Load(s.state, rate, s.now)
-	level.Advance(int64(age) / micro * micro)
-	return level, age
+// load sets level to the sighting brought up to date, and returns its age.
+func (s *sighting) load(level *token.Level, rate *token.Rate) time.Duration {
+	age := time.Since(s.at)
+	level.Load(s.state, rate, s.now.After(int64(age)/micro*micro))
+	return age
 }
 
 func isDraw(op store.Op) bool { return op == store.Take || op == store.Each }
@@ -116,8 +115,8 @@ func (a *account) covers(s *store.Step) bool {
 	if a.loan.unspent < max(s.Cost, 1) {
 		return false
 	}
-	level, age := a.borrowed.level(a.rate)
-	if age >= loanLife || s.Reserve > 0 && level.Left() < s.Reserve+2*pool(a.rate) {
+	var level token.Level
+	if a.borrowed.load(&level, a.rate) >= loanLife || s.Reserve > 0 && level.Left() < s.Reserve+2*pool(a.rate) {
 		return false
 	}
 	level.Give(a.loan.unspent, a.loan.madeAt)
@@ -130,9 +129,9 @@ func (a *account) refuses(s *store.Step) bool {
 	if a.refused.state.Rate == nil || s.Cost == 0 {
 		return false
 	}
-	level, age := a.refused.level(a.rate)
+	var level token.Level
 	need := s.Cost + s.Reserve
-	if age >= accountLife || need <= a.rate.Burst && level.Wait(need-a.refused.lent) <= s.Hold {
+	if a.refused.load(&level, a.rate) >= accountLife || need <= a.rate.Burst && level.Wait(need-a.refused.lent) <= s.Hold {
 		return false
 	}
 	s.Found, s.Now, s.Lent = level.State(), level.Now, a.refused.lent

@@ -161,6 +161,7 @@ func TestFailingClosedAnswers503(t *testing.T) {
 		_, err := s.Take(t.Context(), b.For("k"))
 		require.ErrorIs(t, err, ratelimit.ErrUnavailable)
 		assert.False(t, b.Allow("k"))
+		assert.Equal(t, 2, s.saw(ratelimit.EventFailedClosed))
 		assert.True(t, s.Bucket("trial", ratelimit.PerDay(1), ratelimit.Shadow()).Allow("k"), "a shadow bucket refuses nothing")
 
 		w := send(pushAPI(ratelimit.WithStore(store), ratelimit.WithFailClosed(), quiet), http.MethodGet, "")

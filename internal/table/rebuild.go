@@ -73,7 +73,7 @@ func size(live int) int { return max(2*live+min(2*live, 256), minSlots) }
 func (s *Shard) live(now token.Time) int {
 	n := 0
 	for i := range s.slots {
-		if sl := &s.slots[i]; sl.hash != 0 && s.rank(sl, now) > idle {
+		if sl := &s.slots[i]; sl.hash != 0 && !s.state(sl).IsFull(now) {
 			n++
 		}
 	}
@@ -105,7 +105,7 @@ func (s *Shard) fullestQuarter(now token.Time) uint64 {
 // rebuild keeps the keys that rank above cut, in slots that suit live keys.
 func (s *Shard) rebuild(live int, cut uint64, now token.Time) {
 	old := s.slots
-	if n := min(size(live), int(s.max)*4/3+2); n > len(old) || n < len(old)/2 {
+	if n := min(size(live), int(s.max)*10/7+2); n > len(old) || n < len(old)/2 {
 		s.slots = make([]slot, n)
 	}
 	// Going round from an empty slot, a key can only move back to a slot that has
@@ -119,7 +119,7 @@ func (s *Shard) rebuild(live int, cut uint64, now token.Time) {
 				continue
 			}
 			part[i] = slot{}
-			if s.rank(&sl, now) > cut {
+			if cut == idle && !s.state(&sl).IsFull(now) || cut > idle && s.rank(&sl, now) > cut {
 				*s.find(sl.hash) = sl
 				s.count++
 			}

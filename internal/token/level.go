@@ -111,11 +111,7 @@ func (l *Level) Give(tokens, takenAt int64) {
 func (l *Level) Clear() { l.Load(State{}, l.limit, l.Now) }
 
 // Advance moves l on by d nanoseconds of the wall clock.
-func (l *Level) Advance(d int64) {
-	now, stood := l.Now, min(d, l.Now.Lag)
-	now.Lag -= stood
-	l.Load(l.State(), l.limit, now.Add(d-stood))
-}
+func (l *Level) Advance(d int64) { l.Load(l.State(), l.limit, l.Now.After(d)) }
 
 // ReservedSince reports whether a call is waiting for tokens that it took after
 // the key was in state s.

@@ -20,7 +20,8 @@ type Rate struct {
 	Window      bool  // ticks are windows of the wall clock
 
 	one, all, allButOne span
-	deepest             int64 // the most ticks that a key can owe
+	deepest             int64   // the most ticks that a key can owe
+	perBurst            float64 // 1 / (Burst * D)
 }
 
 // NewRate returns the rate of count tokens a period. Count and burst are at most
@@ -31,6 +32,7 @@ func NewRate(count, period, burst int64, window bool, resolution int64) Rate {
 		g := GCD(r.N, period/resolution)
 		r.N, r.D, r.Tick = r.N/g, period/resolution/g, resolution
 	}
+	r.perBurst = 1 / (float64(max(burst, 1)) * float64(r.D))
 	r.deepest = deepestTime / r.Tick
 	r.deepest = r.span(deepestTokens, 0).ticks
 	r.one, r.all, r.allButOne = r.span(1, 0), r.span(burst, 0), r.span(max(burst-1, 0), 0)
@@ -55,7 +57,15 @@ func (r *Rate) TimeFor(tokens int64) int64 {
 // MaxHold returns the longest wait whose tokens can still be recorded.
 func (r *Rate) MaxHold() int64 { return max(r.deepest-r.all.ticks-1, 0) * r.Tick }
 
-// clock returns the time on the rate's own clock, and how far into a tick it is.
+// time returns now on the rate's own clock.
+func (r *Rate) time(now Time) int64 {
+	if r.Window {
+		return now.Steady
+	}
+	return now.Mono
+}
+
+// clock returns the same, and how far into a tick it is.
 func (r *Rate) clock(now Time) (t, into int64) {
 	if r.Tick == 1 {
 		return now.Mono, 0

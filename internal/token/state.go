@@ -24,9 +24,8 @@ func (s State) used(t int64) span {
 
 // handover returns how long from now Next takes over, and the state from then on.
 func (s State) handover(now Time) (in int64, next State) {
-	t, _ := s.Rate.clock(now)
-	ticks := -span{0, s.Slack}.over(s.Rate.span(s.Next.Burst, 0))
-	in = s.Full - t - ticks*s.Rate.Tick
+	ticks := -span{0, s.Slack}.over(s.Rate.span(s.Next.Burst, 0)) // that are in use then
+	in = s.Full - s.Rate.time(now) - ticks*s.Rate.Tick
 	rest := s.Rate.convert(span{ticks, s.Slack}.after(0), s.Next)
 	t, into := s.Next.clock(now.Add(in))
 	return in, State{Full: t - into + rest.ticks*s.Next.Tick, Slack: rest.slack, Rate: s.Next}
@@ -40,6 +39,14 @@ func (s State) settled(now Time) State {
 	return s
 }
 
+// IsFull reports whether the key has used nothing, so that s need not be kept.
+func (s State) IsFull(now Time) bool {
+	if s.Next != nil {
+		return s.Share(now) == 0
+	}
+	return s.Full <= s.Rate.time(now)
+}
+
 // Share returns the share of its burst that a key has used, plus 1 if it has no
 // token left. It is 0 for a full bucket. It serves to rank keys, not to count.
 func (s State) Share(now Time) float64 {
@@ -49,12 +56,8 @@ func (s State) Share(now Time) float64 {
 		}
 	}
 	r := s.Rate
-	t := now.Mono
-	if r.Window {
-		t = now.Steady
-	}
-	used := s.used(t)
-	share := (float64(used.ticks)*float64(r.N) - float64(used.slack)) / (float64(r.Burst) * float64(r.D))
+	used := s.used(r.time(now))
+	share := (float64(used.ticks)*float64(r.N) - float64(used.slack)) * r.perBurst
 	if used.over(r.allButOne) > 0 {
 		share++
 	}
@@ -63,8 +66,6 @@ func (s State) Share(now Time) float64 {
 
 // Move returns s, which was read at from on another clock, as of to on this one.
 func (s State) Move(from, to Time) State {
-	a, _ := s.Rate.clock(from)
-	b, _ := s.Rate.clock(to)
-	s.Full += b - a
+	s.Full += s.Rate.time(to) - s.Rate.time(from)
 	return s
 }

@@ -20,5 +20,12 @@ func (t Time) Add(d int64) Time {
 	return Time{t.Mono + d, t.Steady + d, t.Skew, t.Lag}
 }
 
+// After returns the time when the wall clock has run for d more nanoseconds.
+func (t Time) After(d int64) Time {
+	stood := min(d, t.Lag)
+	t.Lag -= stood
+	return t.Add(d - stood)
+}
+
 // Unix returns what the wall clock shows, in nanoseconds.
 func (t Time) Unix() int64 { return t.Steady - t.Skew - t.Lag }
