@@ -43,7 +43,7 @@ func (a *alerter) observe(e Event) {
 	if e.Kind != EventRefused || e.Reason == NeverFits {
 		return
 	}
-	key := e.draw.storeKey()
+	key := storeKey(e.key, e.joined)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if len(a.waiting) < maxAlerts && a.due().Allow(key.First, key.Rest, e.Bucket.name) {

@@ -79,10 +79,15 @@ func (r Reason) String() string {
 // set fills in d, which is zero, from a quick call.
 func (d *Decision) set(q *quota, o token.Outcome, unix int64) {
 	d.Bucket, d.Reset, d.quota, d.unix = q.bucket.name, time.Duration(o.Reset), q, unix
-	if d.Allowed = o.Wait == 0; !d.Allowed {
-		d.Reason, d.RetryAfter = Exhausted, time.Duration(o.Wait)
-	}
+	d.Allowed, d.Reason, d.RetryAfter = o.Wait == 0, exhaustedIf(o.Wait > 0), time.Duration(o.Wait)
 	d.Remaining = int(q.rate.Left(o))
+}
+
+func exhaustedIf(refused bool) Reason {
+	if refused {
+		return Exhausted
+	}
+	return 0
 }
 
 // summarize fills in d, which is zero, from the steps that a call reached.
@@ -92,6 +97,9 @@ func (d *Decision) summarize(steps []step) {
 		s := &steps[i]
 		q := s.quota
 		if q.bucket.shadow {
+			if d.quota == nil {
+				d.unix = s.level.Now.Unix() // for Refund
+			}
 			continue
 		}
 		left, reset := int(s.level.Left()), time.Duration(s.level.Wait(q.rate.Burst))

@@ -90,12 +90,12 @@ func (m *marks) with(hold time.Duration, shed float64) *marks {
 // sheds reports whether d is marked to give way.
 func (d Draw) sheds() bool { return d.marks != nil && d.marks.shed > 0 }
 
-// storeKey returns the parts of d's key.
-func (d Draw) storeKey() store.Key {
-	if d.marks.joined {
-		return store.Split(d.key)
+// storeKey returns the parts of a draw's key.
+func storeKey(key string, joined bool) store.Key {
+	if joined {
+		return store.Split(key)
 	}
-	return store.Key{First: d.key}
+	return store.Key{First: key}
 }
 
 // locate returns the limit in force for d's key, and the key's hash.
@@ -106,7 +106,7 @@ func (d Draw) locate() (*quota, uint64) {
 		hash = ^hash // apart from one part of the same bytes
 	}
 	if len(all.overrides) > 0 {
-		if q := all.overrides[d.storeKey().First]; q != nil {
+		if q := all.overrides[storeKey(d.key, d.marks.joined).First]; q != nil {
 			return q, hash
 		}
 	}

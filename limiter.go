@@ -31,7 +31,7 @@ type Limiter struct {
 	proxies      proxies
 	ipv6Prefix   int
 	exemptRanges []netip.Prefix
-	exemptRoutes *http.ServeMux
+	exemptRoutes []routes
 
 	names     sync.Map    // of its buckets
 	storeDown atomic.Bool // as the operator was last told

@@ -26,7 +26,7 @@ func (l *Limiter) quick(d Draw) (q *quota, o token.Outcome, unix int64) {
 		return nil, o, 0
 	}
 	if l.observers != nil {
-		l.observeQuick(d, o.Wait == 0)
+		l.observeDraw(d, exhaustedIf(o.Wait > 0), 0)
 	}
 	return q, o, unix
 }

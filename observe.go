@@ -13,12 +13,12 @@ import (
 type Event struct {
 	Kind     EventKind
 	Reason   Reason
+	joined   bool // see marks
 	Bucket   *Bucket
 	Duration time.Duration
 	Keys     int
 	Err      error
-
-	draw Draw
+	key      string
 }
 
 // An EventKind says what happened.
@@ -41,10 +41,10 @@ const (
 // Key returns the parts of the key that was admitted or refused. They are raw,
 // and may be secrets.
 func (e Event) Key() []string {
-	if e.draw.marks == nil {
+	if e.Kind > EventWouldRefuse {
 		return nil
 	}
-	return e.draw.storeKey().Parts()
+	return storeKey(e.key, e.joined).Parts()
 }
 
 // LogValue lets an event be logged with slog. It leaves out the key.
@@ -100,29 +100,25 @@ func (l *Limiter) notify(e Event) {
 // observe reports what each step of a call came to.
 func (l *Limiter) observe(steps []step, held time.Duration) {
 	for i := range steps {
-		s := &steps[i]
-		e := Event{Kind: EventRefused, Reason: s.refusal, Bucket: s.quota.bucket, draw: s.draw}
-		switch {
-		case s.charged:
-			e.Kind = EventAdmitted
-			if s.wait > 0 && !e.Bucket.shadow {
-				e.Duration = held
-			}
-		case s.refusal == 0:
-			continue // it had room, but another bucket refused
-		case e.Bucket.shadow:
-			e.Kind = EventWouldRefuse
+		switch s := &steps[i]; {
+		case s.charged && s.wait > 0 && !s.quota.bucket.shadow:
+			l.observeDraw(s.draw, 0, held)
+		case s.charged || s.refusal != 0: // and not a step that had room when another refused
+			l.observeDraw(s.draw, s.refusal, 0)
 		}
-		l.notify(e)
 	}
 }
 
-func (l *Limiter) observeQuick(d Draw, admitted bool) {
-	e := Event{Kind: EventAdmitted, Bucket: d.marks.bucket, draw: d}
-	if !admitted {
-		e.Kind, e.Reason = EventRefused, Exhausted
+func (l *Limiter) observeDraw(d Draw, refusal Reason, held time.Duration) {
+	kind := EventAdmitted
+	if refusal != 0 && d.marks.bucket.shadow {
+		kind = EventWouldRefuse
+	} else if refusal != 0 {
+		kind = EventRefused
 	}
-	l.notify(e)
+	for _, observe := range l.observers {
+		observe(Event{Kind: kind, Reason: refusal, Bucket: d.marks.bucket, Duration: held, key: d.key, joined: d.marks.joined})
+	}
 }
 
 func (l *Limiter) log() *slog.Logger {

@@ -3,6 +3,7 @@ package ratelimit
 import (
 	"net/http"
 	"net/netip"
+	"net/url"
 )
 
 // On returns rule limited to the requests that match one of patterns, which are
@@ -10,11 +11,10 @@ import (
 // and a bad pattern panics.
 func (rule Rule) On(patterns ...string) Rule {
 	need(rule != nil && len(patterns) > 0, `Rule.On needs a rule and a pattern, such as "POST /login"`)
-	mux := http.NewServeMux()
-	addRoutes(mux, patterns)
+	routes := newRoutes(patterns)
 	return func(r *http.Request) Draw {
 		// A path such as //login matches too: some routers serve it.
-		if _, pattern := mux.Handler(r); pattern == "" {
+		if matches, _ := routes.match(r); !matches {
 			return Draw{}
 		}
 		return rule(r)
@@ -25,11 +25,9 @@ func (rule Rule) On(patterns ...string) Rule {
 // request that matches one of patterns, which are those of [http.ServeMux]. A path
 // that is not in its plain form, such as /x/../healthz, is never exempt.
 func WithExemptRoutes(patterns ...string) Option {
+	routes := newRoutes(patterns)
 	return func(l *Limiter) {
-		if l.exemptRoutes == nil {
-			l.exemptRoutes = http.NewServeMux()
-		}
-		addRoutes(l.exemptRoutes, patterns)
+		l.exemptRoutes = append(l.exemptRoutes, routes)
 	}
 }
 
@@ -45,19 +43,39 @@ func (l *Limiter) exempt(r *http.Request) bool {
 	if l.exemptRanges != nil && contains(l.exemptRanges, l.ClientAddr(r)) {
 		return true
 	}
-	if l.exemptRoutes == nil || r.URL.RawPath != "" {
-		return false
+	for _, routes := range l.exemptRoutes {
+		if matches, plain := routes.match(r); matches && plain {
+			return true
+		}
 	}
-	h, _ := l.exemptRoutes.Handler(r)
-	_, ok := h.(matched) // and not a redirect to the plain path
-	return ok
+	return false
 }
 
-// matched is the handler of every pattern in a mux that serves only to match.
-type matched struct{ http.Handler }
+// routes matches requests as a ServeMux does.
+type routes struct {
+	mux   *http.ServeMux
+	other string // the pattern that the mux gives for all other requests
+}
 
-func addRoutes(mux *http.ServeMux, patterns []string) {
+// route is the handler of every pattern in routes.
+type route struct{ http.Handler }
+
+func newRoutes(patterns []string) routes {
+	rs := routes{mux: http.NewServeMux()}
 	for _, pattern := range patterns {
-		mux.Handle(pattern, matched{})
+		rs.mux.Handle(pattern, route{})
 	}
+	// A mux is slow to find that nothing matches, so it gets a catch-all if it has none.
+	if matches, _ := rs.match(&http.Request{Method: "?", URL: &url.URL{Path: "/?"}}); !matches {
+		rs.other = "/"
+		rs.mux.Handle(rs.other, route{})
+	}
+	return rs
+}
+
+// match reports whether r matches, and whether its path is in its plain form.
+func (rs routes) match(r *http.Request) (matches, plain bool) {
+	h, pattern := rs.mux.Handler(r)
+	_, plain = h.(route) // and not a redirect
+	return pattern != rs.other && pattern != "", plain && r.URL.RawPath == ""
 }

@@ -33,7 +33,7 @@ func (l *Limiter) inStore(ctx context.Context, op store.Op, steps []step) (reach
 	enforced := false
 	for i := range steps {
 		s, b, to := &steps[i], steps[i].quota.bucket, &c.Steps[i]
-		to.Bucket, to.Key, to.Hash, to.Rate, to.Terms = b.name, s.draw.storeKey(), s.hash, &s.quota.rate, s.Terms
+		to.Bucket, to.Key, to.Hash, to.Rate, to.Terms = b.name, storeKey(s.draw.key, s.draw.marks.joined), s.hash, &s.quota.rate, s.Terms
 		to.CountRefused, to.Shadow, to.Batched = b.countRefused, b.shadow, b.batched
 		enforced = enforced || !b.shadow
 	}

@@ -33,8 +33,8 @@ type plan struct {
 }
 
 type result struct {
-	ns, allocs float64 // a call
-	p50, p99   time.Duration
+	ns, allocs, bytes float64 // a call
+	p50, p99          time.Duration
 }
 
 // rounds returns how often each subject is set up and timed. The median counts.
@@ -92,6 +92,7 @@ func (p plan) time(name string, s subject) result {
 		calls += float64(n)
 	}
 	r := result{ns: float64(elapsed) / calls, allocs: float64(after.Mallocs-before.Mallocs) / calls}
+	r.bytes = float64(after.TotalAlloc-before.TotalAlloc) / calls
 	if waits := slices.Concat(samples...); len(waits) > 0 {
 		slices.Sort(waits)
 		r.p50, r.p99 = waits[len(waits)/2], waits[len(waits)*99/100]
@@ -105,7 +106,7 @@ func (p plan) loop(name string, call op, g int, start time.Time) (n int, samples
 	if p.calls > 0 {
 		first = g * p.calls / p.callers
 	}
-	for stride := 1; ; stride = min(2*stride, 256) {
+	for stride := 1; ; stride = min(1+n/16, 256) {
 		if p.calls > 0 {
 			stride = p.calls / p.callers
 		}
@@ -121,9 +122,6 @@ func (p plan) loop(name string, call op, g int, start time.Time) (n int, samples
 			if !right {
 				log.Panicf("%s: call %d got the wrong answer", name, n)
 			}
-		}
-		if p.latency {
-			stride = 4 // so that slow callers all stop on time
 		}
 		if p.calls > 0 || time.Since(start) >= scaled(p.duration) {
 			return n, samples

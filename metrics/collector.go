@@ -10,10 +10,10 @@ import (
 
 // A collector holds the metrics of all the limiters in one registry.
 type collector struct {
-	decisions, forgotten   *prometheus.CounterVec
-	held                   *prometheus.HistogramVec
-	storeCalls             prometheus.Histogram
-	storeErrors, fallbacks prometheus.Counter
+	decisions, forgotten                 *prometheus.CounterVec
+	held                                 *prometheus.HistogramVec
+	storeCalls                           prometheus.Histogram
+	storeErrors, fallbacks, failedClosed prometheus.Counter
 
 	// These gauges are read from the observers at each scrape.
 	keys, storeDown *prometheus.Desc
@@ -50,6 +50,10 @@ func newCollector() *collector {
 			Name: "ratelimit_store_fallbacks_total",
 			Help: "Calls that were decided in memory because the shared store was unavailable.",
 		}),
+		failedClosed: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "ratelimit_store_failed_closed_total",
+			Help: "Calls that were not decided because the shared store was unavailable.",
+		}),
 		keys:      prometheus.NewDesc("ratelimit_keys", "Keys that a bucket holds in this process's memory.", byBucket, nil),
 		storeDown: prometheus.NewDesc("ratelimit_store_down", "1 while a limiter finds its shared store down, else 0.", nil, nil),
 	}
@@ -65,7 +69,7 @@ func (c *collector) newObserver() *observer {
 }
 
 func (c *collector) parts() []prometheus.Collector {
-	return []prometheus.Collector{c.decisions, c.forgotten, c.held, c.storeCalls, c.storeErrors, c.fallbacks}
+	return []prometheus.Collector{c.decisions, c.forgotten, c.held, c.storeCalls, c.storeErrors, c.fallbacks, c.failedClosed}
 }
 
 func (c *collector) Describe(ch chan<- *prometheus.Desc) {

@@ -7,9 +7,10 @@
 //	ratelimit_store_call_duration_seconds             histogram of the waits for the shared store
 //	ratelimit_store_errors_total                      those waits that ended in an error
 //	ratelimit_store_fallbacks_total                   calls decided in memory instead
+//	ratelimit_store_failed_closed_total               calls not decided, with WithFailClosed
 //	ratelimit_store_down                              1 during an outage, else 0
 //
-// A bucket appears with its first decision. No key becomes a label.
+// No key becomes a label.
 package metrics
 
 import (

@@ -212,7 +212,7 @@ func TestEveryMetricPassesTheLinterAndShowsNoKey(t *testing.T) {
 		problems, err := promlint.New(strings.NewReader(page)).Lint()
 		require.NoError(t, err)
 		assert.Empty(t, problems)
-		assert.Equal(t, 8, strings.Count(page, "# TYPE ratelimit_"))
+		assert.Equal(t, 9, strings.Count(page, "# TYPE ratelimit_"))
 		assert.Contains(t, page, `bucket="a \"b\" \\ {c}"`)
 		assert.NotContains(t, page, "secret")
 		runtime.KeepAlive(l)

@@ -25,8 +25,8 @@ type observer struct {
 
 const lastReason = ratelimit.NeverFits
 
-// A series is a bucket's counters, looked up once. They all exist from its first
-// event, so that a rate over them sees the first refusal.
+// A series is a bucket's counters, looked up once. They all exist from its
+// declaration, so that a rate over them sees the first refusal.
 type series struct {
 	bucket               *ratelimit.Bucket
 	admitted, forgotten  prometheus.Counter
@@ -46,6 +46,8 @@ func (o *observer) observe(e ratelimit.Event) {
 		o.seriesOf(e.Bucket).refused[e.Reason].Inc()
 	case ratelimit.EventWouldRefuse:
 		o.seriesOf(e.Bucket).wouldRefuse[e.Reason].Inc()
+	case ratelimit.EventDeclared:
+		o.declare(e.Bucket)
 	case ratelimit.EventForgotten:
 		o.seriesOf(e.Bucket).forgotten.Add(float64(e.Keys))
 	case ratelimit.EventStoreCall:
@@ -55,6 +57,8 @@ func (o *observer) observe(e ratelimit.Event) {
 		}
 	case ratelimit.EventFallback:
 		c.fallbacks.Inc()
+	case ratelimit.EventFailedClosed:
+		c.failedClosed.Inc()
 	case ratelimit.EventStoreDown:
 		o.outages.Add(1)
 	case ratelimit.EventStoreUp:
@@ -68,21 +72,21 @@ func (o *observer) seriesOf(b *ratelimit.Bucket) *series {
 			return s
 		}
 	}
-	if s, ok := o.all.Load(b); ok {
-		return s.(*series)
-	}
-	s := o.collector.newSeries(b)
-	if _, raced := o.all.LoadOrStore(b, s); !raced {
-		for i := range o.first {
-			if o.first[i].CompareAndSwap(nil, s) {
-				break
-			}
-		}
-	}
-	return s // the loser of a race has the same counters
+	s, _ := o.all.Load(b)
+	return s.(*series) // a bucket is declared before any other event of it
 }
 
-// buckets yields the buckets that have had an event.
+func (o *observer) declare(b *ratelimit.Bucket) {
+	s := o.collector.newSeries(b)
+	o.all.Store(b, s)
+	for i := range o.first {
+		if o.first[i].CompareAndSwap(nil, s) {
+			return
+		}
+	}
+}
+
+// buckets yields the buckets that have been declared.
 func (o *observer) buckets() iter.Seq[*ratelimit.Bucket] {
 	return func(yield func(*ratelimit.Bucket) bool) {
 		o.all.Range(func(b, _ any) bool { return yield(b.(*ratelimit.Bucket)) })

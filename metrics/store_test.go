@@ -82,6 +82,7 @@ func TestTheStoreIsDownWhileAnyLimiterFindsItSo(t *testing.T) {
 	assert.False(t, failing.Allow("k"))
 	assert.True(t, working.Allow("k"))
 	assert.Equal(t, storeMetrics{calls: 2, errors: 1, down: 1}, r.store(t))
+	assert.Equal(t, samples{"": 1}, r.scrape(t, "store_failed_closed_total"))
 
 	one.Restart()
 	r.awaitStore(t, failing)

@@ -85,12 +85,7 @@ func (a *api) routes() http.Handler {
 func (a *api) config(w http.ResponseWriter, r *http.Request) {
 	org, limits := organisationOf(r), map[string]ratelimit.Limit{}
 	for name, counter := range a.counters {
-		d, err := a.limiter.Peek(r.Context(), counter.For(org))
-		if err != nil {
-			writeError(w, r, err)
-			return
-		}
-		limits[name] = d.Limit()
+		limits[name] = counter.Limit(org)
 	}
 	demo.WriteJSON(w, http.StatusOK, struct {
 		Organisation string                     `json:"organisation"`

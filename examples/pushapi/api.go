@@ -30,15 +30,7 @@ func newAPI(store *redisstore.Store, opts ...ratelimit.Option) *api {
 		"POST /api/v1/notifications":     http.HandlerFunc(a.post),
 		"GET /api/v1/notifications/{id}": http.HandlerFunc(a.get),
 	}, ratelimit.WriteError)
-
-	// The handler reads past a byte order mark, so the classifier must too:
-	// otherwise a broadcast that starts with one would count as a send.
-	policy := ratelimit.DefaultPolicy(a.authenticate)
-	classify := policy.Classify
-	policy.Classify = func(r *http.Request, body []byte) (ratelimit.Audience, error) {
-		return classify(r, demo.TrimBOM(body))
-	}
-	a.Handler = a.limiter.Enforce(policy).Handler(routes)
+	a.Handler = a.limiter.Enforce(ratelimit.DefaultPolicy(a.authenticate)).Handler(routes)
 	return a
 }
 
