@@ -16,6 +16,10 @@ linters:
     - unconvert
     - unparam
     - usestdlibvars
+  settings:
+    thelper:
+      test:
+        begin: false # the body of a subtest is no helper
   exclusions:
     presets:
       - std-error-handling

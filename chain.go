@@ -2,6 +2,7 @@ package ratelimit
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"time"
@@ -69,9 +70,12 @@ func (l *Limiter) prepare(ctx context.Context, s *step, d Draw) (bool, error) {
 
 func (l *Limiter) faultIn(d Draw) error {
 	fault := "the share to shed below is not from 0 to 1"
-	if d.marks.bucket.limiter != l {
+	switch b := d.marks.bucket; {
+	case b.limiter == nil:
+		return errors.New("ratelimit: a draw is from a nil bucket")
+	case b.limiter != l:
 		fault = "it belongs to another limiter"
-	} else if d.cost < 0 {
+	case d.cost < 0:
 		fault = "the cost is negative"
 	}
 	return fmt.Errorf("ratelimit: bucket %q: %s", d.marks.bucket.name, fault)

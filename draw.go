@@ -27,20 +27,26 @@ type marks struct {
 
 // For returns a draw of one token for a key. A key may have several parts, which
 // do not run together: ("a:b", "c") and ("a", "b:c") differ. An empty key is a key
-// like any other.
+// like any other. A draw from a nil bucket makes the call an error.
 func (b *Bucket) For(key ...string) Draw {
-	if len(key) == 1 {
+	if len(key) == 1 && b != nil {
 		return Draw{&b.onePart, key[0], 1}
 	}
 	return b.forParts(key)
 }
 
 func (b *Bucket) forParts(key []string) Draw {
-	if len(key) == 0 {
+	switch {
+	case b == nil:
+		return Draw{marks: &noBucket}
+	case len(key) == 0:
 		return Draw{&b.onePart, "", 1}
 	}
 	return Draw{&b.manyParts, store.Join(key), 1}
 }
+
+// noBucket marks a draw from a nil bucket, such as that of a plan that a map lacks.
+var noBucket = marks{bucket: new(Bucket)}
 
 // Cost returns d with a cost of n tokens. A cost of 0 draws nothing and is
 // admitted. A negative cost makes the call an error.

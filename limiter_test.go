@@ -22,6 +22,7 @@ func TestADrawThatIsNotValidIsAnErrorAndDrawsNothing(t *testing.T) {
 		"the cost is negative": k.Cost(-1),
 		"not from 0 to 1":      k.ShedBelow(20),
 		"share to shed":        k.ShedBelow(math.NaN()),
+		"a nil bucket":         map[string]*ratelimit.Bucket{}["gold"].For("secret").HoldUpTo(1),
 		"another limiter":      g.another().Bucket("b", ratelimit.Unlimited).For("secret"),
 	} {
 		d, err := g.Take(t.Context(), k, draw)
@@ -128,11 +129,11 @@ func TestTheDefaultClockWorksInsideSynctest(t *testing.T) {
 			assert.True(t, steady.Allow() && window.Allow())
 			time.Sleep(40*time.Second - 1)
 			assert.False(t, steady.Allow() || window.Allow())
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			assert.True(t, window.Allow())
 			time.Sleep(20*time.Second - 1)
 			assert.False(t, steady.Allow())
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			assert.True(t, steady.Allow())
 			time.Sleep(40 * time.Second)
 		}

@@ -212,9 +212,9 @@ func TestMiddlewareAllocatesTwice(t *testing.T) {
 	for _, name := range []string{"a", "b", "c"} {
 		rules = append(rules, l.Bucket(name, ratelimit.PerSecond(1e6)).By(l.ClientIP))
 		h := l.Middleware(rules...)(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) }))
-		assert.EqualValues(t, 2, testing.AllocsPerRun(100, func() {
+		assert.Equal(t, 2, int(testing.AllocsPerRun(100, func() {
 			clear(w.header)
 			h.ServeHTTP(w, r)
-		}))
+		})))
 	}
 }

@@ -253,7 +253,7 @@ func TestADirectCallSharesTheCountsOfHTTP(t *testing.T) {
 	a := newAPI(t, oneSendPerAudience)
 	call := func(c ratelimit.Call) ratelimit.Decision {
 		c.Addr = netip.MustParseAddr("::ffff:" + clientAddr)
-		d, err := a.Enforcer.Take(t.Context(), c)
+		d, err := a.Take(t.Context(), c)
 		require.NoError(t, err)
 		return d
 	}
@@ -265,7 +265,7 @@ func TestADirectCallSharesTheCountsOfHTTP(t *testing.T) {
 	assert.Equal(t, time.Minute, call(ratelimit.Call{Caller: k, Audience: ratelimit.Audience{Segments: []string{"all"}}}).RetryAfter)
 	assert.Equal(t, 5996, a.left(a.IP.For(clientAddr)))
 
-	_, err := a.Enforcer.Take(t.Context(), ratelimit.Call{Caller: k, Audience: ratelimit.Audience{Tags: strings.Split(segments(101), ",")}})
+	_, err := a.Take(t.Context(), ratelimit.Call{Caller: k, Audience: ratelimit.Audience{Tags: strings.Split(segments(101), ",")}})
 	require.ErrorContains(t, err, "at most 100")
 }
 

@@ -17,7 +17,7 @@ func WithRefusal(refuse func(http.ResponseWriter, *http.Request, Decision)) Opti
 	return func(l *Limiter) { l.refusal = refuse }
 }
 
-// FlatRefusal, for [WithRefusal], answers 429 with an "error" that names the
+// FlatRefusal is a refusal for [WithRefusal]: a 429 with an "error" that names the
 // bucket and the "error_code" rate_limited. A draw that was shed or never fits
 // adds that as "reason".
 func FlatRefusal(w http.ResponseWriter, _ *http.Request, d Decision) {

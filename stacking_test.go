@@ -2,6 +2,7 @@ package ratelimit_test
 
 import (
 	"io"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -140,9 +141,7 @@ func TestAnUpstreamsOwnHeadersAreMergedOrDropped(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			upstream := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-				for name, values := range request("GET /", "", c.headers...).Header {
-					w.Header()[name] = values
-				}
+				maps.Copy(w.Header(), request("GET /", "", c.headers...).Header)
 			})
 			a := get(newRig(t).limiting("b", ratelimit.PerMinute(60))(proxyTo(t, upstream)))
 			a.shows(t, c.limit, c.remaining, c.reset)

@@ -35,7 +35,10 @@ func Register(reg prometheus.Registerer) ratelimit.Option {
 	if err != nil {
 		panic("metrics: Register: " + err.Error() + ": give all limiters in a registry the same label names, or rename with prometheus.WrapRegistererWithPrefix")
 	}
-	return func(l *ratelimit.Limiter) { ratelimit.WithObserver(c.newObserver().observe)(l) }
+	return func(l *ratelimit.Limiter) {
+		o := c.newObserver()
+		ratelimit.WithObserver(func(e ratelimit.Event) { o.observe(&e) })(l)
+	}
 }
 
 // collectorIn returns the collector that reg has, or else registers a new one.

@@ -34,7 +34,8 @@ type series struct {
 	held                 func() prometheus.Observer // most buckets never hold, so this is made at need
 }
 
-func (o *observer) observe(e ratelimit.Event) {
+// observe takes a pointer because copying an event costs as much as counting it.
+func (o *observer) observe(e *ratelimit.Event) {
 	switch c := o.collector; e.Kind {
 	case ratelimit.EventAdmitted:
 		s := o.seriesOf(e.Bucket)

@@ -18,7 +18,7 @@ func (s *Store) Apply(ctx context.Context, c *store.Call) error {
 	steps := make([]step, len(c.Steps))
 	for i := range steps {
 		cs := &c.Steps[i]
-		steps[i] = step{Step: cs, name: s.name(cs.Bucket, cs.Key)}
+		steps[i] = step{Step: cs, name: s.name(':', cs.Bucket, cs.Key)}
 		if err := s.counts.check(steps[i].name); err != nil {
 			return err
 		}

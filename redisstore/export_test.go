@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"maps"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -22,10 +23,7 @@ func NewOnTestClock(client redis.UniversalClient, opts ...Option) *Store {
 // Settle gives back what the store has borrowed, as it does for an idle key.
 func (s *Store) Settle() {
 	s.ledger.mu.Lock()
-	open := map[uint64]*account{}
-	for hash, a := range s.ledger.accounts {
-		open[hash] = a
-	}
+	open := maps.Clone(s.ledger.accounts)
 	s.ledger.mu.Unlock()
 	for hash, a := range open {
 		s.ledger.close(hash, a)

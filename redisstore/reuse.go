@@ -32,7 +32,7 @@ const (
 func (s *Store) Shelf(name string) store.Shelf {
 	expired := store.Slot{Op: store.Put, Record: store.Record{Expires: time.Unix(0, 0)}, Life: time.Second}
 	probe := encodeSlots(&store.ShelfCall{Until: time.Unix(1, 0)}, []slot{{Slot: &expired}})
-	return &shelf{s, "reuse:" + name, s.newLink(reuseScript, probe.arg)}
+	return &shelf{s, name, s.newLink(reuseScript, probe.arg)}
 }
 
 type shelf struct {
@@ -58,7 +58,7 @@ func (s *shelf) Outage() error {
 func (s *shelf) Apply(c *store.ShelfCall) {
 	groups := map[string][]slot{} // that one script may touch
 	for i := range c.Slots {
-		name := s.store.name(s.kind, c.Slots[i].Key)
+		name := s.store.name('/', s.kind, c.Slots[i].Key)
 		if s.store.counts.check(name) != nil {
 			continue // the limiter has met this outage already
 		}

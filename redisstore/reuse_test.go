@@ -163,7 +163,7 @@ func TestReuseTakesOneRoundTripToLookUpABatchAndOneToStoreIt(t *testing.T) {
 func TestReuseStoresTheDocumentedFormat(t *testing.T) {
 	s := redistest.Start(t, redistest.Redis)
 	f := newTicketFleet(s.Client())
-	const name = "ratelimit:v1:{e325}:reuse:tickets:e3254ea61c09ead5a01d3bf07e946a56"
+	const name = "ratelimit:v1:{e325}/tickets:e3254ea61c09ead5a01d3bf07e946a56"
 
 	resume := f.stall(f.issue)
 	assert.Regexp(t, `^claim \w+$`, s.Admin.Get(t.Context(), name).Val())

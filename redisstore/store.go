@@ -96,21 +96,22 @@ func (*Store) Resolution() time.Duration { return time.Microsecond }
 // Outage returns why Redis, or a node of the Cluster, is taken to be down, or nil.
 func (s *Store) Outage() error { return s.counts.outage() }
 
-// name returns the Redis key of key among those of one kind, such as a bucket:
+// name returns the Redis key of key in a bucket, whose mark is ':', or in a
+// cache of package reuse, whose mark is '/':
 //
-//	ratelimit:v1:{tag}:kind:hash
+//	ratelimit:v1:{tag}:owner:hash
 //
 // The tag comes from the key's first part, and before any text of the user's, so
 // that a Cluster keeps together the keys that share that part.
-func (s *Store) name(kind string, key store.Key) string {
+func (s *Store) name(mark byte, owner string, key store.Key) string {
 	whole := s.digest(key)
 	first := whole
 	if key.Rest != "" {
 		first = s.digest(store.Key{First: key.First})
 	}
 	b := append(append(make([]byte, 0, 128), s.prefix...), "v1:{"...)
-	b = append(hex.AppendEncode(b, first[:2]), "}:"...)
-	return string(hex.AppendEncode(append(append(b, kind...), ':'), whole[:16]))
+	b = append(hex.AppendEncode(b, first[:2]), '}', mark)
+	return string(hex.AppendEncode(append(append(b, owner...), ':'), whole[:16]))
 }
 
 func (s *Store) digest(key store.Key) [sha256.Size]byte {

@@ -7,6 +7,7 @@ package table
 
 import (
 	"math/bits"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -193,8 +194,8 @@ func (s *Shard) state(sl *slot) token.State {
 
 // index returns the index of r in s.rates, adding it if need be.
 func (s *Shard) index(r rates) uint64 {
-	for i := len(s.rates) - 1; i >= 0; i-- {
-		if s.rates[i] == r {
+	for i, known := range slices.Backward(s.rates) { // the newest is the likeliest
+		if known == r {
 			return uint64(i)
 		}
 	}

@@ -1,0 +1,313 @@
+package ratelimit_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/netip"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+// show sends h a request, and prints the status and some headers.
+func show(h http.Handler, r *http.Request, headers ...string) {
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, r)
+	line := []string{strconv.Itoa(w.Code)}
+	for _, name := range headers {
+		line = append(line, w.Header().Get(name))
+	}
+	fmt.Println(strings.TrimSpace(strings.Join(line, " ")))
+}
+
+// These stand in for what authentication has verified and put into the context.
+func verifiedKeyID(*http.Request) string { return "key-1" }
+func planOf(*http.Request) string        { return "free" }
+
+func ExamplePerIP() {
+	h := ratelimit.PerIP(ratelimit.PerHour(1))(ok)
+
+	show(h, request("GET /", ""))
+	show(h, request("GET /", ""), "Retry-After")
+	// Output:
+	// 200
+	// 429 3600
+}
+
+func ExampleLimiter_Middleware() {
+	mux := ok
+	l := ratelimit.New()
+	ip := l.Bucket("ip", ratelimit.PerMinute(6000))
+	send := l.Bucket("send", ratelimit.PerSecond(50).WithBurst(100))
+	h := l.Middleware(ip.By(l.ClientIP), send.By(verifiedKeyID).On("POST /send"))(mux)
+
+	show(h, request("POST /send", ""), "RateLimit-Remaining", "RateLimit-Policy")
+	show(h, request("GET /", ""), "RateLimit-Policy")
+	// Output:
+	// 200 99 6000;w=60;burst=6000;name="ip", 50;w=1;burst=100;name="send"
+	// 200 6000;w=60;burst=6000;name="ip"
+}
+
+// Each plan has a limit a second and a limit a day, and one route costs 10.
+func ExampleRule() {
+	l, mux := ratelimit.New(stopped()), ok
+	perSecond := map[string]*ratelimit.Bucket{
+		"free": l.Bucket("free-second", ratelimit.PerSecond(10)),
+		"paid": l.Bucket("paid-second", ratelimit.PerSecond(100)),
+	}
+	perDay := map[string]*ratelimit.Bucket{
+		"free": l.Bucket("free-day", ratelimit.PerDay(1000).FixedWindow()),
+		"paid": l.Bucket("paid-day", ratelimit.PerDay(100_000).FixedWindow()),
+	}
+	byPlan := func(buckets map[string]*ratelimit.Bucket) ratelimit.Rule {
+		return func(r *http.Request) ratelimit.Draw {
+			draw := buckets[planOf(r)].For(verifiedKeyID(r))
+			if r.URL.Path == "/export" {
+				return draw.Cost(10)
+			}
+			return draw
+		}
+	}
+	h := l.Middleware(byPlan(perSecond), byPlan(perDay))(mux)
+
+	show(h, request("GET /", ""), "RateLimit-Remaining")
+	show(h, request("GET /export", ""), "RateLimit-Remaining", "Retry-After")
+	// Output:
+	// 200 9
+	// 429 9 1
+}
+
+func ExampleLimiter_Admit() {
+	l := ratelimit.New(stopped())
+	audience := l.Bucket("audience", ratelimit.PerMinute(1))
+
+	h := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		app, segment := "shop", r.FormValue("segment")
+		if !l.Admit(w, r, audience.For(app, segment)) {
+			return // the 429 has been written
+		}
+		w.WriteHeader(http.StatusCreated)
+	})
+
+	show(h, request("POST /?segment=all", ""))
+	show(h, request("POST /?segment=all", ""), "Retry-After")
+	// Output:
+	// 201
+	// 429 60
+}
+
+func ExampleLimiter_SetHeaders() {
+	l := ratelimit.New(stopped())
+	tickets := l.Bucket("tickets", ratelimit.PerMinute(1))
+
+	h := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		decisions, err := l.TakeBatch(r.Context(), tickets.For("acme"), tickets.For("acme"))
+		if err != nil {
+			ratelimit.WriteError(w, r, err)
+			return
+		}
+		if !l.SetHeaders(w, decisions...) {
+			w.WriteHeader(http.StatusTooManyRequests)
+		}
+		// Write an answer for each item.
+	})
+
+	show(h, request("POST /", ""))
+	show(h, request("POST /", ""), "Retry-After")
+	// Output:
+	// 200
+	// 429 60
+}
+
+func ExampleLimiter_CountFailures() {
+	passwordIsRight := func(r *http.Request) bool { return r.FormValue("password") == "right" }
+
+	l := ratelimit.New(ratelimit.WithHeaders(ratelimit.HeadersNone))
+	byAddress := l.Bucket("login-ip", ratelimit.PerHour(20)).By(l.ClientIP)
+	byAccount := l.Bucket("login-account", ratelimit.PerHour(2)).By(func(r *http.Request) string {
+		return strings.ToLower(strings.TrimSpace(r.FormValue("user"))) // as the login looks it up
+	})
+	login := l.CountFailures(byAddress, byAccount)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !passwordIsRight(r) {
+			ratelimit.SetFailed(r.Context(), true) // the form comes back with a 200
+			fmt.Fprintln(w, "Wrong password.")
+			return
+		}
+		http.Redirect(w, r, "/home", http.StatusSeeOther)
+	}))
+
+	for _, password := range []string{"right", "right", "right", "wrong", "wrong", "right"} {
+		show(login, request("POST /login?user=a&password="+password, ""))
+	}
+	// Output:
+	// 303
+	// 303
+	// 303
+	// 200
+	// 200
+	// 429
+}
+
+// The chain of the standard policy, around an API's own authentication middleware.
+func ExampleLimiter_CountUnauthorized() {
+	type keyID struct{}
+	authenticate := func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("Authorization") != "Bearer secret" {
+				http.Error(w, "The key is wrong.", http.StatusUnauthorized)
+				return
+			}
+			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), keyID{}, "key-1")))
+		})
+	}
+	verifiedKeyID := func(r *http.Request) string { return r.Context().Value(keyID{}).(string) }
+
+	l, mux := ratelimit.New(), ok
+	anonymous := l.Bucket("anonymous", ratelimit.PerHour(1))
+	ip := l.Bucket("ip", ratelimit.PerMinute(6000), ratelimit.CountRefused())
+	key := l.Bucket("key", ratelimit.PerSecond(50))
+
+	h := l.Middleware(ip.By(l.ClientIP), key.By(verifiedKeyID))(mux)
+	h = l.CountUnauthorized(anonymous.By(l.ClientIP))(authenticate(h))
+
+	show(h, request("GET /", ""))
+	show(h, request("GET /", ""))
+	show(h, request("GET /", "", "Authorization: Bearer secret"), "RateLimit-Remaining")
+	// Output:
+	// 401
+	// 429
+	// 200 49
+}
+
+// A gateway meters the tokens that its upstream reports in each response.
+func ExampleLimiter_Charge() {
+	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Tokens-Used", "6000")
+	}))
+	defer upstream.Close()
+	target, _ := url.Parse(upstream.URL)
+
+	l := ratelimit.New(stopped())
+	tokens := l.Bucket("tokens", ratelimit.PerMinute(10_000))
+	proxy := httputil.NewSingleHostReverseProxy(target)
+	proxy.ModifyResponse = func(resp *http.Response) error {
+		r := resp.Request // has the context of the client's request
+		used, _ := strconv.Atoi(resp.Header.Get("Tokens-Used"))
+		// The middleware has drawn the first token.
+		return l.Charge(r.Context(), tokens.For(verifiedKeyID(r)).Cost(max(used-1, 0)))
+	}
+	h := l.Middleware(tokens.By(verifiedKeyID))(proxy)
+
+	for range 3 {
+		show(h, request("POST /", ""), "Retry-After")
+	}
+	// Output:
+	// 200
+	// 200
+	// 429 13
+}
+
+func ExampleWithTrustedProxies() {
+	l := ratelimit.New(ratelimit.WithTrustedProxies(netip.MustParsePrefix("10.0.0.0/8")))
+
+	r := request("GET /", "", "X-Forwarded-For: 198.51.100.9, 203.0.113.7, 10.0.0.2")
+	for _, r.RemoteAddr = range []string{"10.0.0.1:4000", "[2001:db8::1]:4000"} {
+		fmt.Println(l.ClientIP(r))
+	}
+	// Output:
+	// 203.0.113.7
+	// 2001:db8::/64
+}
+
+func ExampleWithExemptRoutes() {
+	limited := ratelimit.PerIP(ratelimit.PerHour(1),
+		ratelimit.WithExemptRoutes("GET /healthz", "/static/"),
+		ratelimit.WithExemptAddresses(netip.MustParsePrefix("198.51.100.0/24")),
+	)
+
+	for _, line := range []string{"GET /", "GET /", "GET /healthz"} {
+		show(limited(ok), request(line, ""))
+	}
+	// Output:
+	// 200
+	// 429
+	// 200
+}
+
+func ExampleWithHeaders() {
+	h := ratelimit.PerIP(ratelimit.PerMinute(100), ratelimit.WithHeaders(ratelimit.HeadersIETF))(ok)
+
+	show(h, request("GET /", ""), "RateLimit-Policy", "RateLimit")
+	// Output: 200 "ip";q=100;w=60 "ip";r=99;t=1
+}
+
+func ExampleWithHeaderFunc() {
+	own := ratelimit.WithHeaderFunc(func(h http.Header, d ratelimit.Decision) {
+		h.Set("Quota", fmt.Sprintf("%d of %d", d.Remaining, d.Limit().Burst()))
+	})
+
+	show(ratelimit.PerIP(ratelimit.PerMinute(100), own)(ok), request("GET /", ""), "Quota")
+	// Output: 200 99 of 100
+}
+
+func ExampleWithRefusal() {
+	page := ratelimit.WithRefusal(func(w http.ResponseWriter, _ *http.Request, _ ratelimit.Decision) {
+		http.Error(w, "Too many attempts. Please try again later.", http.StatusTooManyRequests)
+	})
+
+	for _, refusal := range []ratelimit.Option{page, ratelimit.WithRefusal(ratelimit.FlatRefusal)} {
+		w := httptest.NewRecorder()
+		ratelimit.PerIP(ratelimit.PerMinute(0), refusal)(ok).ServeHTTP(w, request("GET /", ""))
+		fmt.Print(w.Body)
+	}
+	// Output:
+	// Too many attempts. Please try again later.
+	// {"error":"The ip limit allows no requests.","error_code":"rate_limited","reason":"never_fits"}
+}
+
+func ExampleLimiter_Enforce() {
+	callers := map[string]ratelimit.Caller{"Bearer secret": {Key: "key-1", App: "shop"}}
+	mux := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		caller, _ := ratelimit.CallerFrom(r.Context())
+		body, _ := io.ReadAll(r.Body)
+		fmt.Println(caller.App, "sends", string(body))
+	})
+
+	p := ratelimit.DefaultPolicy(func(r *http.Request) (ratelimit.Caller, error) {
+		caller, found := callers[r.Header.Get("Authorization")]
+		if !found {
+			return ratelimit.Caller{}, ratelimit.ErrUnauthorized
+		}
+		return caller, nil
+	})
+	p.Audience = ratelimit.PerMinute(5)
+	e := ratelimit.New().Enforce(p)
+	h := e.Handler(mux)
+
+	show(h, request("POST /", `{"included_segments":["All"]}`, "Authorization: Bearer secret"), "RateLimit-Remaining")
+	// Output:
+	// shop sends {"included_segments":["All"]}
+	// 200 4
+}
+
+func ExampleEnforcer_Take() {
+	e := ratelimit.New().Enforce(ratelimit.DefaultPolicy(nil))
+
+	d, err := e.Take(ctx, ratelimit.Call{
+		Addr:     netip.MustParseAddr("203.0.113.7"),
+		Caller:   ratelimit.Caller{Key: "key-1", App: "shop"},
+		Audience: ratelimit.Audience{Segments: []string{"All"}},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(d.Allowed, d.Bucket, d.Remaining)
+	// Output: true audience 9
+}

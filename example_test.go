@@ -1,0 +1,199 @@
+package ratelimit_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/benbjohnson/clock"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+var ctx = context.Background()
+
+// stopped is a clock that stands still, so that the examples print the same each time.
+func stopped() ratelimit.Option { return ratelimit.WithClock(clock.NewMock()) }
+
+func ExampleLimit() {
+	for _, limit := range []ratelimit.Limit{
+		ratelimit.PerMinute(100),
+		ratelimit.PerSecond(50).WithBurst(100),
+		ratelimit.Per(10, 30*time.Second),
+		ratelimit.PerDay(1000).FixedWindow(),
+	} {
+		fmt.Println(limit)
+	}
+	// Output:
+	// 100/min
+	// 50/s burst 100
+	// 10/30s
+	// 1000/day fixed window
+}
+
+func ExampleParseLimit() {
+	fmt.Println(ratelimit.ParseLimit("10,800 per minute"))
+
+	var limit ratelimit.Limit
+	flags := flag.NewFlagSet("server", flag.ExitOnError)
+	flags.TextVar(&limit, "limit", ratelimit.PerMinute(100), "requests for each address")
+	_ = flags.Parse([]string{"-limit", "50/s burst 100"})
+	fmt.Println(limit.Burst())
+	// Output:
+	// 10800/min <nil>
+	// 100
+}
+
+func ExampleBucket_Allow() {
+	resets := ratelimit.New().Bucket("password-reset", ratelimit.PerHour(2))
+	fmt.Println(resets.Allow("user-1"), resets.Allow("user-1"), resets.Allow("user-1"), resets.Allow("user-2"))
+	// Output: true true false true
+}
+
+func ExampleLimiter_Take() {
+	l := ratelimit.New(stopped())
+	daily := l.Bucket("day", ratelimit.PerDay(1000))
+	fast := l.Bucket("second", ratelimit.PerSecond(5))
+
+	for range 2 {
+		d, err := l.Take(ctx, daily.For("key-1"), fast.For("key-1").Cost(3))
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(d.Allowed, d.Bucket, d.Remaining, d.RetryAfter)
+	}
+	// Output:
+	// true second 2 0s
+	// false second 2 200ms
+}
+
+func ExampleCountRefused() {
+	l := ratelimit.New(stopped())
+	ip := l.Bucket("ip", ratelimit.PerMinute(100), ratelimit.CountRefused())
+	send := l.Bucket("send", ratelimit.PerMinute(1))
+
+	for range 10 {
+		_, _ = l.Take(ctx, ip.For("192.0.2.1"), send.For("key-1"))
+	}
+	d, _ := l.Peek(ctx, ip.For("192.0.2.1"))
+	fmt.Println(d.Remaining)
+	// Output: 90
+}
+
+func ExampleWithClock() {
+	mock := clock.NewMock()
+	b := ratelimit.New(ratelimit.WithClock(mock)).Bucket("send", ratelimit.PerMinute(1))
+
+	fmt.Println(b.Allow("key-1"), b.Allow("key-1"))
+	mock.Add(time.Minute)
+	fmt.Println(b.Allow("key-1"))
+	// Output:
+	// true false
+	// true
+}
+
+func ExampleDraw_HoldUpTo() {
+	l := ratelimit.New()
+	upstream := l.Bucket("upstream", ratelimit.PerSecond(1000).WithBurst(1))
+
+	for job := range 3 {
+		d, err := l.Take(ctx, upstream.For().HoldUpTo(ratelimit.Forever))
+		if err != nil || !d.Allowed {
+			return // ctx has ended, or its deadline comes before the token
+		}
+		fmt.Println("job", job)
+	}
+	// Output:
+	// job 0
+	// job 1
+	// job 2
+}
+
+func ExampleLimiter_TakeBatch() {
+	l, org := ratelimit.New(stopped()), "acme"
+	playback := l.Bucket("playback", ratelimit.PerMinute(10))
+	_ = l.Charge(ctx, playback.For(org).Cost(6))
+
+	play := playback.For(org).HoldUpTo(500 * time.Millisecond)
+	prefetch := playback.For(org).ShedBelow(0.20)
+	decisions, err := l.TakeBatch(ctx, prefetch, play, prefetch)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, d := range decisions {
+		fmt.Println(d.Allowed, d.Reason, d.RetryAfter)
+	}
+	// Output:
+	// true none 0s
+	// true none 0s
+	// false shed 6s
+}
+
+func ExampleBucket_SetOverrides() {
+	l := ratelimit.New(stopped())
+	playback := l.Bucket("playback", ratelimit.PerMinute(10_800))
+	playback.Allow("acme")
+
+	err := playback.SetOverrides(map[string]ratelimit.Limit{
+		"acme":       ratelimit.PerMinute(30_000),
+		"monitoring": ratelimit.Unlimited,
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	d, _ := l.Peek(ctx, playback.For("acme"))
+	fmt.Println(d.Limit(), d.Remaining, playback.Limit("globex"))
+	// Output: 30000/min 29999 10800/min
+}
+
+func ExampleLimiter_Refund() {
+	l := ratelimit.New(stopped())
+	tokens := l.Bucket("tokens", ratelimit.PerMinute(10_000))
+	estimate, used := 4000, 1500
+
+	d, _ := l.Take(ctx, tokens.For("key-1").Cost(estimate))
+	_ = l.Refund(ctx, d, tokens.For("key-1").Cost(estimate-used))
+
+	d, _ = l.Peek(ctx, tokens.For("key-1"))
+	fmt.Println(d.Remaining)
+	// Output: 8500
+}
+
+func ExampleLimiter_Reset() {
+	l := ratelimit.New()
+	login := l.Bucket("login", ratelimit.PerHour(1))
+	login.Allow("user-1")
+
+	fmt.Println(l.Reset(ctx, login.For("user-1")), login.Allow("user-1"))
+	// Output: <nil> true
+}
+
+func ExampleShadow() {
+	l := ratelimit.New(ratelimit.WithObserver(func(e ratelimit.Event) {
+		if e.Kind == ratelimit.EventWouldRefuse {
+			fmt.Println(e.Bucket.Name(), "would refuse", e.Key())
+		}
+	}))
+	trial := l.Bucket("trial", ratelimit.PerHour(1), ratelimit.Shadow())
+
+	fmt.Println(trial.Allow("acme"), trial.Allow("acme"))
+	// Output:
+	// trial would refuse [acme]
+	// true true
+}
+
+func ExampleWithAlert() {
+	pages := make(chan string)
+	l := ratelimit.New(ratelimit.WithAlert(time.Hour, func(e ratelimit.Event) {
+		pages <- e.Key()[0] + " has reached its " + e.Bucket.Name() + " limit"
+	}))
+	playback := l.Bucket("playback", ratelimit.PerHour(10))
+
+	for range 100 {
+		playback.Allow("acme")
+	}
+	fmt.Println(<-pages)
+	// Output: acme has reached its playback limit
+}
