@@ -87,8 +87,8 @@ func svg() string {
 <text x="12" y="41" fill="#555">Logarithmic scale. The black mark is the target. Left of 1× a peer is ahead.</text>
 `, bottom+30)
 	for ratio := 1.0; ratio <= 256; ratio *= 2 {
-		fmt.Fprintf(&b, "<path d=\"M%.0f %dV%d\" stroke=\"#ddd\"/><text x=\"%[1].0f\" y=\"%[4]d\" text-anchor=\"middle\" fill=\"#555\">%[5]s</text>\n",
-			x(ratio), top, bottom, bottom+18, times(ratio))
+		fmt.Fprintf(&b, `<path d="M%.0f %dV%d" stroke="#ddd"/>`, x(ratio), top, bottom)
+		fmt.Fprintf(&b, `<text x="%.0f" y="%d" text-anchor="middle" fill="#555">%s</text>`+"\n", x(ratio), bottom+18, times(ratio))
 	}
 	for i, bar := range bars {
 		y, end := top+pitch*i, x(bar.ratio)

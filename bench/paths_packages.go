@@ -31,8 +31,8 @@ func packagePaths() []path {
 		return path{name, func() op {
 			w, r := httptest.NewRecorder(), must(http.NewRequest(http.MethodGet, "http://127.0.0.1/api/v1/notifications/7", nil))
 			ratelimit.PerIP(ratelimit.PerSecond(hotCount))(handler).ServeHTTP(w, r)
-			t := &client.Transport{Base: canned{w.Result()}, Pace: pace}                      //nolint:bodyclose // it has no body
-			return func(int) bool { return must(t.RoundTrip(r)).StatusCode == http.StatusOK } //nolint:bodyclose // likewise
+			t := &client.Transport{Base: canned{w.Result()}, Pace: pace}
+			return func(int) bool { return must(t.RoundTrip(r)).StatusCode == http.StatusOK } //nolint:bodyclose // it has no body
 		}}
 	}
 	return []path{
