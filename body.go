@@ -1,21 +1,13 @@
 package ratelimit
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"strings"
-
-	"github.com/ratelimit/ratelimit/internal/audience"
+	"time"
 )
-
-var errLargeAudience = &RequestError{
-	Status:  http.StatusUnprocessableEntity,
-	Field:   "included_segments",
-	Message: fmt.Sprintf("A send names at most %d segments in included_segments, and at most as many tags.", audience.MaxSegments),
-}
 
 // readBody returns the whole of r's body, or a RequestError if it cannot be
 // classified: it is compressed, larger than limit or broken off.
@@ -50,11 +42,35 @@ func bodyTooLarge(limit int64) error {
 	}
 }
 
-// classifyJSON is the default of [Policy.Classify].
-func classifyJSON(_ *http.Request, body []byte) (Audience, error) {
-	segments, tags, err := audience.Read(bytes.TrimPrefix(body, []byte("\ufeff"))) // a handler may skip a byte order mark
-	if err != nil {
-		return Audience{}, errLargeAudience
+const (
+	// maxDrain is the most of an unread body that net/http takes in to keep a connection.
+	maxDrain = 256 << 10
+
+	// bodyGrace lets a body that was sent just behind its headers arrive.
+	bodyGrace = 10 * time.Millisecond
+
+	// closeGrace lets a slow upload end, so that closing does not reset the answer.
+	closeGrace = time.Second
+)
+
+// releaseBody keeps an answer from waiting for a body that nobody will read.
+// On HTTP/1 the server would read it first, for as long as the client withholds
+// it. The connection is kept if the body is there, and closed if it is not.
+func releaseBody(w http.ResponseWriter, r *http.Request) {
+	if r.ContentLength == 0 || r.ProtoMajor != 1 || r.Body == nil || r.ProtoMinor > 0 && r.Header.Get("Expect") != "" {
+		return // with Expect, reading would ask for the body, and the server does not wait
 	}
-	return Audience{segments, tags}, nil
+	if w.Header().Get("Connection") == "close" {
+		return
+	}
+	rc := http.NewResponseController(w)
+	if deadline := time.Now().Add(bodyGrace); r.ContentLength <= maxDrain && rc.SetReadDeadline(deadline) == nil {
+		_, err := io.CopyN(io.Discard, r.Body, maxDrain+1)
+		// A deadline that fired, even after the body's end, cancels the connection's context.
+		if (err == io.EOF || err == http.ErrBodyReadAfterClose) && rc.SetReadDeadline(time.Time{}) == nil && time.Now().Before(deadline) { //nolint:errorlint // neither is wrapped
+			return
+		}
+	}
+	_ = rc.SetReadDeadline(time.Now().Add(closeGrace)) // without it the server's own timeouts apply
+	w.Header().Set("Connection", "close")
 }

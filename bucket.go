@@ -21,7 +21,8 @@ type Bucket struct {
 	limiter *Limiter
 	name    string
 	seed    maphash.Seed
-	keys    table.Table // with a shared store, what this server has seen of it
+	keys    table.Table
+	mirror  *mirror // with a shared store, of which keys is then a copy
 
 	countRefused, shadow, batched bool
 
@@ -80,6 +81,9 @@ func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket
 		opt(b)
 	}
 	b.keys.MaxKeys, b.keys.Forgot = l.maxKeys, b.forgot
+	if l.store != nil {
+		b.mirror = new(mirror)
+	}
 	quick := l.store == nil && !b.shadow
 	b.onePart, b.manyParts = marks{bucket: b, quick: quick}, marks{bucket: b, quick: quick, joined: true}
 	b.quotas.Store(&quotas{})

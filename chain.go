@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// maxDraws is the most draws in one call.
-	maxDraws = 10_000
+	// maxDraws is the most draws in one call. Redis decides that many well within its timeout.
+	maxDraws = 1000
 
 	// maxCost stands for any larger cost. No burst comes near it.
 	maxCost = 1_000_000_000_000_000
@@ -35,10 +35,11 @@ type step struct {
 	level          token.Level // the key's, before the call and then after it
 	lent           int64       // see store.Step
 	wait           int64       // until the draw has room
+	taken          int64       // if it was charged; see token.Level.Take
 	refusal        Reason
 	sheds, charged bool
 
-	stored, upkeepDue bool // in memory: the key has a slot; see table.Shard.Count
+	stored, upkeepDue bool // in memory: the key has a slot; see table.Shard.Tally
 	shard             *table.Shard
 }
 
@@ -146,7 +147,9 @@ func apply(op store.Op, steps []step) (reached int) {
 		case store.Charge:
 			s.level.Take(s.Cost, 0)
 		case store.Refund:
-			if s.Left == nil || !s.level.ReservedSince(*s.Left) {
+			if s.Left != nil {
+				s.level.Undo(s.Cost, s.TakenAt, *s.Left)
+			} else {
 				s.level.Give(s.Cost, s.TakenAt)
 			}
 		case store.Reset:
@@ -159,8 +162,7 @@ func apply(op store.Op, steps []step) (reached int) {
 	if op == store.Take || op == store.Each {
 		for i := range steps[:reached] {
 			if s := &steps[i]; s.refusal == 0 && (!refused || s.quota.bucket.countRefused) {
-				s.level.Take(s.Cost, s.wait)
-				s.charged = true
+				s.charged, s.taken, s.TakenAt = true, s.level.Take(s.Cost, s.wait), s.level.Now.Unix()+s.wait
 			}
 		}
 	}

@@ -93,6 +93,12 @@ func TestAProxyThatIsNotTrustedIsLoggedOnce(t *testing.T) {
 	assert.Equal(t, 1, g.log.lines())
 	assert.Contains(t, g.log.String(), "WithTrustedProxies")
 	assert.NotRegexp(t, `10\.0\.0\.1|203\.0`, g.log.String())
+
+	for _, peer := range []string{"127.0.0.1:1", "172.16.0.1:1", "192.168.0.1:1", "[fd00::1]:1", "@"} {
+		g := newRig(t)
+		g.ClientIP(from(peer, "Forwarded: for=203.0.113.7"))
+		assert.Equal(t, 1, g.log.lines(), peer)
+	}
 }
 
 // Nothing that a client writes changes how the entries that proxies append are read.

@@ -15,6 +15,7 @@ import (
 type Decision struct {
 	Allowed bool
 	Reason  Reason // why the call was refused
+	waited  bool   // the call was held for the reported bucket
 
 	Bucket    string        // the name of the reported bucket
 	Remaining int           // its whole tokens left after this call
@@ -105,7 +106,7 @@ func (d *Decision) summarize(steps []step) {
 		left, reset := int(s.level.Left()), time.Duration(s.level.Wait(q.rate.Burst))
 		if s.refusal != 0 || d.quota == nil || asClose(int64(left), seconds(reset), int64(d.Remaining), seconds(d.Reset)) {
 			d.Reason, d.Bucket, d.Remaining, d.Reset = s.refusal, q.bucket.name, left, reset
-			d.quota, d.unix = q, s.level.Now.Unix()
+			d.quota, d.unix, d.waited = q, s.level.Now.Unix(), s.wait > 0
 		}
 	}
 	if d.Reason != 0 {

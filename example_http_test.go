@@ -2,6 +2,7 @@ package ratelimit_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -75,7 +76,7 @@ func ExampleRule() {
 			return draw
 		}
 	}
-	h := l.Middleware(byPlan(perSecond), byPlan(perDay))(mux)
+	h := l.Middleware(byPlan(perDay), byPlan(perSecond))(mux)
 
 	show(h, request("GET /", ""), "RateLimit-Remaining")
 	show(h, request("GET /export", ""), "RateLimit-Remaining", "Retry-After")
@@ -134,7 +135,7 @@ func ExampleLimiter_CountFailures() {
 	byAccount := l.Bucket("login-account", ratelimit.PerHour(2)).By(func(r *http.Request) string {
 		return strings.ToLower(strings.TrimSpace(r.FormValue("user"))) // as the login looks it up
 	})
-	login := l.CountFailures(byAddress, byAccount)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	login := l.CountFailures(byAddress.On("POST /login"), byAccount.On("POST /login"))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !passwordIsRight(r) {
 			ratelimit.SetFailed(r.Context(), true) // the form comes back with a 200
 			fmt.Fprintln(w, "Wrong password.")
@@ -214,6 +215,52 @@ func ExampleLimiter_Charge() {
 	// 429 13
 }
 
+// A meteredBody charges the bytes that were read from it when it is closed.
+type meteredBody struct {
+	io.ReadCloser
+	bytes  int
+	charge func(bytes int) error
+}
+
+func (b *meteredBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	b.bytes += n
+	return n, err
+}
+
+func (b *meteredBody) Close() error { return errors.Join(b.ReadCloser.Close(), b.charge(b.bytes)) }
+
+// A gateway meters the bytes that it streams, also to a client that hangs up.
+func ExampleLimiter_Charge_bytes() {
+	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = w.Write(make([]byte, 6000))
+	}))
+	defer upstream.Close()
+	target, _ := url.Parse(upstream.URL)
+
+	l := ratelimit.New(stopped())
+	bytes := l.Bucket("bytes", ratelimit.PerMinute(10_000))
+	proxy := httputil.NewSingleHostReverseProxy(target)
+	proxy.ModifyResponse = func(resp *http.Response) error {
+		r := resp.Request
+		if resp.StatusCode != http.StatusSwitchingProtocols { // whose body must stay writable
+			resp.Body = &meteredBody{ReadCloser: resp.Body, charge: func(n int) error {
+				return l.Charge(r.Context(), bytes.For(verifiedKeyID(r)).Cost(n))
+			}}
+		}
+		return nil
+	}
+	h := l.Middleware(bytes.By(verifiedKeyID))(proxy)
+
+	for range 3 {
+		show(h, request("GET /", ""))
+	}
+	// Output:
+	// 200
+	// 200
+	// 429
+}
+
 func ExampleWithTrustedProxies() {
 	l := ratelimit.New(ratelimit.WithTrustedProxies(netip.MustParsePrefix("10.0.0.0/8")))
 
@@ -259,7 +306,7 @@ func ExampleWithHeaderFunc() {
 
 func ExampleWithRefusal() {
 	page := ratelimit.WithRefusal(func(w http.ResponseWriter, _ *http.Request, _ ratelimit.Decision) {
-		http.Error(w, "Too many attempts. Please try again later.", http.StatusTooManyRequests)
+		fmt.Fprintln(w, "<h1>Too many attempts</h1><p>Please try again later.</p>")
 	})
 
 	for _, refusal := range []ratelimit.Option{page, ratelimit.WithRefusal(ratelimit.FlatRefusal)} {
@@ -268,7 +315,7 @@ func ExampleWithRefusal() {
 		fmt.Print(w.Body)
 	}
 	// Output:
-	// Too many attempts. Please try again later.
+	// <h1>Too many attempts</h1><p>Please try again later.</p>
 	// {"error":"The ip limit allows no requests.","error_code":"rate_limited","reason":"never_fits"}
 }
 

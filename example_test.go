@@ -151,14 +151,21 @@ func ExampleBucket_SetOverrides() {
 func ExampleLimiter_Refund() {
 	l := ratelimit.New(stopped())
 	tokens := l.Bucket("tokens", ratelimit.PerMinute(10_000))
-	estimate, used := 4000, 1500
+	estimate, generate := 4000, func() int { return 1500 }
 
-	d, _ := l.Take(ctx, tokens.For("key-1").Cost(estimate))
-	_ = l.Refund(ctx, d, tokens.For("key-1").Cost(estimate-used))
+	d, err := l.Take(ctx, tokens.For("key-1").Cost(estimate))
+	if err != nil || !d.Allowed {
+		return
+	}
+	if used := generate(); used < estimate {
+		err = l.Refund(ctx, d, tokens.For("key-1").Cost(estimate-used))
+	} else {
+		err = l.Charge(ctx, tokens.For("key-1").Cost(used-estimate))
+	}
 
 	d, _ = l.Peek(ctx, tokens.For("key-1"))
-	fmt.Println(d.Remaining)
-	// Output: 8500
+	fmt.Println(d.Remaining, err)
+	// Output: 8500 <nil>
 }
 
 func ExampleLimiter_Reset() {

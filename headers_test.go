@@ -42,6 +42,7 @@ func TestSecondsAndTimestampsRoundUp(t *testing.T) {
 	a := get(g.limiting("b", ratelimit.Per(2, 10*time.Second))(ok))
 	a.shows(t, "2", "1", "5")
 	assert.Equal(t, "1006", a.header.Get("X-RateLimit-Reset"))
+	get(g.limiting("just over", ratelimit.Per(1, time.Second+1))(ok)).shows(t, "1", "0", "2")
 }
 
 func TestThePolicyHasWholeSecondsAndAQuotedName(t *testing.T) {
@@ -94,6 +95,26 @@ func TestTheIETFStyle(t *testing.T) {
 		"type": "https://iana.org/assignments/http-problem-types#quota-exceeded", "title": "Quota Exceeded", "status": 429,
 		"detail": "The send limit is reached. Retry after 7 seconds.", "violated-policies": ["send"]
 	}`, a.body)
+}
+
+func TestTheTimeUntilMoreIsNeverTooShort(t *testing.T) {
+	g := newRig(t, ratelimit.WithHeaders(ratelimit.HeadersIETF))
+	h := g.limiting("b", ratelimit.PerMinute(10).FixedWindow())(ok)
+	get(h)
+	g.clock.Add(15 * time.Second)
+	assert.Equal(t, `"b";r=8;t=45`, get(h).header.Get("RateLimit"))
+}
+
+func TestARefusalPageIsA429UnlessItSaysOtherwise(t *testing.T) {
+	for _, page := range []string{"", "<p>Later.</p>"} {
+		a := get(ratelimit.PerIP(ratelimit.PerDay(0), ratelimit.WithRefusal(func(w http.ResponseWriter, _ *http.Request, _ ratelimit.Decision) {
+			if page != "" {
+				_, _ = w.Write([]byte(page))
+			}
+		}))(ok))
+		assert.Equal(t, http.StatusTooManyRequests, a.status)
+		assert.Equal(t, page, a.body)
+	}
 }
 
 func TestHeadersOnRefusalOnlyWithAFlatBody(t *testing.T) {

@@ -30,20 +30,18 @@ func (l *Limiter) hold(ctx context.Context, steps []step, wait time.Duration) er
 		return nil
 	case <-ctx.Done():
 	}
-
-	var refunds []step
-	for i := range slices.Backward(steps) {
-		if s := &steps[i]; s.charged && !s.quota.bucket.countRefused {
-			left := s.level.State()
-			refunds = append(refunds, s.refund(s.level.Now.Unix()+s.wait))
-			refunds[len(refunds)-1].Left = &left
-		}
-	}
-	_, _ = l.run(context.WithoutCancel(ctx), store.Refund, refunds) // the observer hears of a store that is down
+	l.undo(ctx, steps, func(b *Bucket) bool { return !b.countRefused })
 	return ctx.Err()
 }
 
-// refund returns the step that gives back what s took at the given Unix time.
-func (s *step) refund(takenAt int64) step {
-	return step{draw: s.draw, quota: s.quota, hash: s.hash, Terms: store.Terms{Cost: s.Cost, TakenAt: takenAt}}
+// undo gives back what steps were charged in the buckets that it should, the last first.
+func (l *Limiter) undo(ctx context.Context, steps []step, should func(*Bucket) bool) {
+	var refunds []step
+	for i := range slices.Backward(steps) {
+		if s := &steps[i]; s.charged && should(s.quota.bucket) {
+			terms := store.Terms{Cost: min(s.taken, maxCost), TakenAt: s.TakenAt, Left: new(s.level.State())}
+			refunds = append(refunds, step{draw: s.draw, quota: s.quota, hash: s.hash, Terms: terms})
+		}
+	}
+	_, _ = l.run(context.WithoutCancel(ctx), store.Refund, refunds) // the observer hears of a store that is down
 }

@@ -35,7 +35,7 @@ type Limiter struct {
 
 	names     sync.Map    // of its buckets
 	storeDown atomic.Bool // as the operator was last told
-	noting    atomic.Bool // a call is telling them
+	telling   sync.Mutex  // held while they are told
 	faults    throttle    // of the log line about calls that end in a 500
 }
 
@@ -63,7 +63,7 @@ func New(opts ...Option) *Limiter {
 // the exception. Draws for the same bucket and key add up.
 //
 // A refusal is not an error. An error means that no decision was made: ctx is
-// done, a draw is not valid, there are more than 10,000 draws, or the store is
+// done, a draw is not valid, there are more than 1,000 draws, or the store is
 // down and [WithFailClosed] is set.
 func (l *Limiter) Take(ctx context.Context, draws ...Draw) (d Decision, err error) {
 	if len(draws) == 1 && ctx.Err() == nil {

@@ -36,14 +36,14 @@ func TestADrawThatIsNotValidIsAnErrorAndDrawsNothing(t *testing.T) {
 	assert.Equal(t, 5, g.left(k))
 }
 
-func TestACallTakesAtMostTenThousandDraws(t *testing.T) {
+func TestACallTakesAtMostAThousandDraws(t *testing.T) {
 	g := newRig(t)
-	draws := slices.Repeat([]ratelimit.Draw{g.Bucket("b", ratelimit.PerSecond(20_000)).For("k")}, 10_001)
+	draws := slices.Repeat([]ratelimit.Draw{g.Bucket("b", ratelimit.PerSecond(20_000)).For("k")}, 1001)
 	_, err := g.Take(t.Context(), draws...)
-	require.ErrorContains(t, err, "at most 10000 draws")
+	require.ErrorContains(t, err, "at most 1000 draws")
 	_, err = g.TakeBatch(t.Context(), draws...)
-	require.ErrorContains(t, err, "at most 10000 draws")
-	assert.Equal(t, 10_000, g.take(draws[1:]...).Remaining)
+	require.ErrorContains(t, err, "at most 1000 draws")
+	assert.Equal(t, 19_000, g.take(draws[1:]...).Remaining)
 }
 
 func TestACancelledContextDrawsNothing(t *testing.T) {

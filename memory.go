@@ -90,7 +90,7 @@ func (s *step) save() {
 	if s.quota.count > 0 && (s.stored || !s.level.IsFull()) {
 		s.shard.Save(s.hash, s.level.State(), s.level.Now)
 	}
-	s.upkeepDue = s.shard.Count()
+	s.upkeepDue = s.shard.Tally()
 }
 
 // upkeep follows save, once no shard is locked.

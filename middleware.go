@@ -78,15 +78,13 @@ func (l *Limiter) Admit(w http.ResponseWriter, r *http.Request, draws ...Draw) b
 func (l *Limiter) SetHeaders(w http.ResponseWriter, decisions ...Decision) bool {
 	admitted := len(decisions) == 0 || slices.ContainsFunc(decisions, func(d Decision) bool { return d.Allowed })
 	var best *Decision
-	var reached []step
+	h, rep := w.Header(), l.reportFor(w)
 	for i := range decisions {
 		d := &decisions[i]
 		if d.quota == nil || d.quota.bucket.limiter.style != l.style {
 			continue
 		}
-		if !slices.ContainsFunc(reached, func(s step) bool { return s.quota == d.quota }) {
-			reached = append(reached, step{quota: d.quota})
-		}
+		rep.list(h, d.quota)
 		switch {
 		case best == nil,
 			admitted && asClose(int64(d.Remaining), seconds(d.Reset), int64(best.Remaining), seconds(best.Reset)),
@@ -99,7 +97,7 @@ func (l *Limiter) SetHeaders(w http.ResponseWriter, decisions ...Decision) bool 
 		if admitted {
 			d.Allowed, d.Reason, d.RetryAfter = true, 0, 0
 		}
-		l.advertise(w, l.reportFor(w), &d, reached)
+		l.advertise(w, rep, &d)
 	}
 	return admitted
 }
@@ -120,7 +118,8 @@ func (l *Limiter) admit(w http.ResponseWriter, r *http.Request, rep *report, dra
 			if d.Allowed {
 				rep.again = max(rep.again, d.until(int64(draws[0].cost)))
 			}
-			return l.respond(w, r, rep, &d, nil)
+			rep.list(w.Header(), q)
+			return l.respond(w, r, rep, &d)
 		}
 	}
 	var buf [shortChain]step
@@ -137,12 +136,16 @@ func (l *Limiter) answer(w http.ResponseWriter, r *http.Request, rep *report, st
 	d := Decision{Held: held}
 	d.summarize(steps)
 	rep.again = max(rep.again, untilAgain(steps))
-	return l.respond(w, r, rep, &d, steps)
+	h := w.Header()
+	for i := range steps {
+		rep.list(h, steps[i].quota)
+	}
+	return l.respond(w, r, rep, &d)
 }
 
 // respond sets the headers of a decided call, and answers it if it was refused.
-func (l *Limiter) respond(w http.ResponseWriter, r *http.Request, rep *report, d *Decision, steps []step) bool {
-	l.advertise(w, rep, d, steps)
+func (l *Limiter) respond(w http.ResponseWriter, r *http.Request, rep *report, d *Decision) bool {
+	l.advertise(w, rep, d)
 	if !d.Allowed {
 		releaseBody(w, r)
 		l.refusal(w, r, *d)
@@ -152,10 +155,10 @@ func (l *Limiter) respond(w http.ResponseWriter, r *http.Request, rep *report, d
 
 // advertise sets the headers for d. The wait of a refusal grows to cover the
 // calls that were admitted for this request before it.
-func (l *Limiter) advertise(w http.ResponseWriter, rep *report, d *Decision, steps []step) {
+func (l *Limiter) advertise(w http.ResponseWriter, rep *report, d *Decision) {
 	h := w.Header()
 	if d.Allowed {
-		rep.add(h, d, steps)
+		rep.add(h, d)
 		return
 	}
 	for res := responseOf(w); res != nil; res = responseOf(res.ResponseWriter) {
@@ -168,7 +171,7 @@ func (l *Limiter) advertise(w http.ResponseWriter, rep *report, d *Decision, ste
 			outer.withdrawn = true
 		}
 	}
-	rep.add(h, d, steps)
+	rep.add(h, d)
 	setRetryAfter(h, d.RetryAfter)
 }
 

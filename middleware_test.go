@@ -12,6 +12,7 @@ import (
 	"net/http/httptrace"
 	"net/netip"
 	"strings"
+	"sync"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -86,11 +87,31 @@ func TestTheHandlersWriterCanDoWhatTheServersCan(t *testing.T) {
 	})))
 }
 
+func TestAResponseControllerMayBeUsedFromAnotherGoroutine(t *testing.T) {
+	srv := listening(t, newRig(t).limiting("b", ratelimit.PerMinute(60))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var wg sync.WaitGroup
+		wg.Go(func() { assert.NoError(t, http.NewResponseController(w).SetWriteDeadline(time.Time{})) })
+		ok(w, r)
+		wg.Wait()
+	})))
+	assert.Equal(t, "handler", fetch(t, srv, request("GET /", "")).body)
+}
+
+func TestA101IsTheFinalStatus(t *testing.T) {
+	g := newRig(t)
+	b := g.Bucket("b", ratelimit.PerDay(5))
+	get(g.CountUnauthorized(b.By(everyone))(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusSwitchingProtocols)
+		w.WriteHeader(http.StatusUnauthorized)
+	})))
+	assert.Equal(t, 5, g.left(b.For()))
+}
+
 func TestARuleOnARoute(t *testing.T) {
 	g := newRig(t)
 	h := g.Middleware(g.Bucket("b", ratelimit.PerDay(0)).By(everyone).On("POST /login", "GET /items/{id}"))(ok)
 	for line, counted := range map[string]bool{
-		"POST /login": true, "POST /x/../login": true, "POST /%6Cogin": true, "GET /items/7": true, "HEAD /items/7": true,
+		"POST /login": true, "POST /x/../login": true, "POST /%6Cogin": true, "GET /items%2F7": true, "GET /items/a%2Fb": true, "GET /items/7": true, "HEAD /items/7": true,
 		"GET /login": false, "POST /items/7": false, "GET /": false,
 	} {
 		assert.Equal(t, counted, serve(h, request(line, "")).status == http.StatusTooManyRequests, line)
@@ -180,6 +201,22 @@ func TestARefusalDoesNotWaitForABodyThatIsWithheld(t *testing.T) {
 			assert.True(t, resp.Close, name)
 		}
 	}
+}
+
+// A read that has timed out cancels the context of every later request on its connection.
+func TestAConnectionWhoseBodyCameLateIsClosedThoughThe401BecomesA429(t *testing.T) {
+	g := newRig(t)
+	h := g.CountUnauthorized(g.Bucket("b", ratelimit.PerDay(0)).By(everyone))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ratelimit.WriteError(w, r, &ratelimit.RequestError{Status: http.StatusUnauthorized})
+	}))
+	srv := listening(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r = r.Clone(r.Context())
+		r.Body = io.NopCloser(iotest.TimeoutReader(iotest.OneByteReader(r.Body))) // fails once, and then gives the rest
+		h.ServeHTTP(w, r)
+	}))
+	resp := withheld(t, srv, "Content-Length: 4\r\n\r\nbody")()
+	assert.Equal(t, http.StatusTooManyRequests, resp.StatusCode)
+	assert.True(t, resp.Close)
 }
 
 func TestAnOrdinaryRefusalKeepsTheConnection(t *testing.T) {

@@ -4,9 +4,8 @@ import (
 	"context"
 	"maps"
 	"net/http"
+	"slices"
 	"sync/atomic"
-
-	"github.com/ratelimit/ratelimit/internal/store"
 )
 
 // CountUnauthorized returns middleware that draws by rules for each request that
@@ -31,7 +30,7 @@ func (l *Limiter) CountUnauthorized(rules ...Rule) func(http.Handler) http.Handl
 				// Hanging up must not make the attempt free.
 				steps, held, err := l.take(context.WithoutCancel(r.Context()), nil, l.drawsOf(r, rules, nil))
 				if err != nil || isRefused(steps) {
-					clear(res.Header())
+					maps.DeleteFunc(res.Header(), func(name string, _ []string) bool { return name != "Connection" })
 					maps.Copy(w.Header(), outer)
 				}
 				if err != nil {
@@ -49,8 +48,9 @@ func (l *Limiter) CountUnauthorized(rules ...Rule) func(http.Handler) http.Handl
 // CountFailures returns middleware that counts only the requests that fail, as for
 // a login form. Once a bucket is empty the handler does not run.
 //
-// A request fails if it is answered with a status of 400 or above, or panics,
-// unless the handler says otherwise with [SetFailed]. Its tokens are drawn before
+// A request fails if it panics or is answered with a status of 400 or above other
+// than 429, unless the handler says otherwise with [SetFailed].
+// Its tokens are drawn before
 // the handler runs and given back after a success, so guesses sent in parallel
 // cannot exceed the limit.
 func (l *Limiter) CountFailures(rules ...Rule) func(http.Handler) http.Handler {
@@ -73,25 +73,20 @@ func (l *Limiter) CountFailures(rules ...Rule) func(http.Handler) http.Handler {
 				v = new(verdict)
 				r = r.WithContext(context.WithValue(r.Context(), verdictKey{}, v))
 			}
-			var refunds []step
-			for i := range steps {
-				if s := &steps[i]; s.charged {
-					refunds = append(refunds, s.refund(s.level.Now.Unix()-int64(held)+s.wait))
-				}
+			// Until it has failed, the headers show what a success leaves.
+			undone := slices.Clone(steps)
+			for i := range undone {
+				undone[i].level.Give(undone[i].taken, undone[i].TakenAt)
 			}
+			l.answer(w, r, res.report, undone, held)
 			var status int
 			res.onStatus = func(code int) bool {
-				if status = code; !v.failed(status) {
-					for i := range steps { // the headers show what a success leaves
-						steps[i].level.Give(steps[i].Cost, steps[i].level.Now.Unix())
-					}
-				}
-				return l.answer(w, r, res.report, steps, held)
+				status = code
+				return !v.failed(status) || l.answer(w, r, res.report, steps, held)
 			}
 			next.ServeHTTP(wrapped, r)
-			res.commit(http.StatusOK)
-			if !v.failed(status) {
-				_, _ = l.run(context.WithoutCancel(r.Context()), store.Refund, refunds) // the observer hears of a store that is down
+			if res.commit(http.StatusOK); !v.failed(status) {
+				l.undo(r.Context(), steps, func(*Bucket) bool { return true })
 			}
 		})
 	}
@@ -115,5 +110,5 @@ func (v *verdict) failed(status int) bool {
 	if said := v.said.Load(); said != nil {
 		return *said
 	}
-	return status >= http.StatusBadRequest
+	return status >= http.StatusBadRequest && status != http.StatusTooManyRequests
 }

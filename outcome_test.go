@@ -86,6 +86,7 @@ func TestOnlyFailuresAreCounted(t *testing.T) {
 		"no answer":             {func(http.ResponseWriter, *http.Request) {}, 0},
 		"a redirect":            {answering(303), 0},
 		"400":                   {answering(400), 1},
+		"429":                   {answering(429), 0},
 		"500":                   {answering(500), 1},
 		"a panic":               {func(http.ResponseWriter, *http.Request) { panic("handler") }, 1},
 		"200 that is a failure": {says(true, 200), 1},
@@ -125,4 +126,28 @@ func TestGuessesSentInParallelCannotExceedTheLimit(t *testing.T) {
 		wg.Wait()
 		assert.EqualValues(t, 5, guesses.Load())
 	})
+}
+
+func TestASlowSuccessDoesNotForgiveALaterFailure(t *testing.T) {
+	g := newRig(t)
+	b := g.Bucket("login", ratelimit.PerMinute(5))
+	counting := g.CountFailures(b.By(everyone))
+	get(counting(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		g.clock.Add(12 * time.Second)
+		statuses(5, func() answer { return get(counting(answering(401))) })
+	})))
+	assert.Zero(t, g.left(b.For()))
+}
+
+func TestCountingFailuresJoinsTheOneSetOfHeaders(t *testing.T) {
+	g := newRig(t)
+	upstream := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Add("X-RateLimit-Limit", "7")
+		w.Header().Add("X-RateLimit-Remaining", "0")
+		w.Header().Add("X-RateLimit-Reset", "9")
+		w.WriteHeader(http.StatusUnauthorized)
+	})
+	a := get(g.CountFailures(g.Bucket("login", ratelimit.PerMinute(50)).By(everyone))(g.limiting("inner", ratelimit.PerMinute(60))(upstream)))
+	assert.Equal(t, "login inner", a.buckets())
+	a.shows(t, "7", "0", "9")
 }

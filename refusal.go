@@ -3,18 +3,46 @@ package ratelimit
 import (
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"strconv"
 	"time"
 )
 
-// WithRefusal replaces the answer to a refused request. The headers are set
-// already; refuse writes the status and the body. The default is a 429 with
-// {"message":"Too many requests. Retry after 1 second."}.
+// WithRefusal replaces the answer to a refused request, which by default is
+// {"message":"Too many requests. Retry after 1 second."}. When refuse is called the
+// headers are set, and what was unread of the request's body is gone. The status
+// is 429 unless refuse writes another.
 func WithRefusal(refuse func(http.ResponseWriter, *http.Request, Decision)) Option {
 	need(refuse != nil, "WithRefusal(nil): leave the option out for the default answer")
-	return func(l *Limiter) { l.refusal = refuse }
+	return func(l *Limiter) {
+		l.refusal = func(w http.ResponseWriter, r *http.Request, d Decision) {
+			page := &refusalWriter{ResponseWriter: w}
+			refuse(page, r, d)
+			page.start()
+		}
+	}
+}
+
+// A refusalWriter sends 429 where another would send 200.
+type refusalWriter struct {
+	http.ResponseWriter
+	started bool
+}
+
+func (w *refusalWriter) start() {
+	if !w.started {
+		w.WriteHeader(http.StatusTooManyRequests)
+	}
+}
+
+func (w *refusalWriter) WriteHeader(status int) {
+	w.started = true
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *refusalWriter) Write(p []byte) (int, error) {
+	w.start()
+	return w.ResponseWriter.Write(p)
 }
 
 // FlatRefusal is a refusal for [WithRefusal]: a 429 with an "error" that names the
@@ -100,34 +128,4 @@ func writeBody(w http.ResponseWriter, status int, contentType string, body []byt
 	h["Content-Type"] = []string{contentType}
 	w.WriteHeader(status)
 	_, _ = w.Write(body) // a client that has gone cannot be told
-}
-
-const (
-	// maxDrain is the most of an unread body that net/http takes in to keep a connection.
-	maxDrain = 256 << 10
-
-	// bodyGrace lets a body that was sent just behind its headers arrive.
-	bodyGrace = 10 * time.Millisecond
-
-	// closeGrace lets a slow upload end, so that closing does not reset the answer.
-	closeGrace = time.Second
-)
-
-// releaseBody keeps an answer from waiting for a body that nobody will read.
-// On HTTP/1 the server would read it first, for as long as the client withholds
-// it. The connection is kept if the body is there, and closed if it is not.
-func releaseBody(w http.ResponseWriter, r *http.Request) {
-	if r.ContentLength == 0 || r.ProtoMajor != 1 || r.Body == nil || r.ProtoMinor > 0 && r.Header.Get("Expect") != "" {
-		return // with Expect, reading would ask for the body, and the server does not wait
-	}
-	rc := http.NewResponseController(w)
-	if deadline := time.Now().Add(bodyGrace); r.ContentLength <= maxDrain && rc.SetReadDeadline(deadline) == nil {
-		_, err := io.CopyN(io.Discard, r.Body, maxDrain+1)
-		// A deadline that fired, even after the body's end, cancels the connection's context.
-		if (err == io.EOF || err == http.ErrBodyReadAfterClose) && rc.SetReadDeadline(time.Time{}) == nil && time.Now().Before(deadline) { //nolint:errorlint // neither is wrapped
-			return
-		}
-	}
-	_ = rc.SetReadDeadline(time.Now().Add(closeGrace)) // without it the server's own timeouts apply
-	w.Header().Set("Connection", "close")
 }

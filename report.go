@@ -15,54 +15,48 @@ type report struct {
 	values values
 	custom http.Header // in place of values, for a user's own style
 
-	remaining, reset            int64 // of the reported bucket
-	started, refused, withdrawn bool
+	remaining, reset                     int64 // of the reported bucket
+	started, written, refused, withdrawn bool
 
 	// again is the time until the calls admitted so far have room once more. A
 	// later refusal does not undo them, so its wait must cover that.
 	again time.Duration
 }
 
-// add brings a decision into the report, with the steps that it reached if it has any.
-func (r *report) add(h http.Header, d *Decision, steps []step) {
-	s, fresh := r.limiter.style, !r.started
+// list adds a limit that a call reached to RateLimit-Policy.
+func (r *report) list(h http.Header, q *quota) {
+	if !r.limiter.style.hasPolicy() || q.bucket.shadow {
+		return
+	}
+	if r.values[policyValue] == "" && len(h) > 0 && h[policyHeader] != nil {
+		r.absorb(h, false) // from a limiter further out, whose report is out of reach
+	}
+	r.values[policyValue] = q.listedAfter(r.values[policyValue])
+}
+
+// add reports the bucket of d, if it refused or is the closest so far.
+func (r *report) add(h http.Header, d *Decision) {
+	s := r.limiter.style
 	if d.quota == nil || r.withdrawn || s.kind == HeadersOnRefusal && d.Allowed {
 		return
 	}
-	if s.hasPolicy() {
-		if fresh && len(h) > 0 && h[policyHeader] != nil {
-			r.absorb(h, false) // from a limiter further out, whose report is out of reach
-		}
-		for i := range steps {
-			if q := steps[i].quota; !q.bucket.shadow {
-				r.values[policyValue] = q.listedAfter(r.values[policyValue])
-			}
-		}
-		if steps == nil {
-			r.values[policyValue] = d.quota.listedAfter(r.values[policyValue])
-		}
-	}
-
 	remaining, reset := int64(d.Remaining), seconds(d.Reset)
-	if r.started && d.Allowed && (r.refused || !asClose(remaining, reset, r.remaining, r.reset)) {
-		if fresh {
-			r.write(h)
+	if !r.started || !d.Allowed || !r.refused && asClose(remaining, reset, r.remaining, r.reset) {
+		r.remaining, r.reset, r.started, r.refused = remaining, reset, true, !d.Allowed
+		s.describe(&r.values, d)
+		if s.custom != nil {
+			r.erase(h)
+			r.custom = http.Header{}
+			s.custom(r.custom, *d)
 		}
-		return
 	}
-	r.remaining, r.reset, r.started, r.refused = remaining, reset, true, !d.Allowed
-	if s.custom != nil {
-		r.erase(h)
-		r.custom, fresh = http.Header{}, true
-		s.custom(r.custom, *d)
-	}
-	s.describe(&r.values, d)
-	if fresh {
+	if !r.written {
 		r.write(h)
 	}
 }
 
 func (r *report) write(h http.Header) {
+	r.written = true
 	for _, f := range r.limiter.style.fields {
 		h[f.name] = r.values[f.value:][:1:1]
 	}
@@ -72,9 +66,10 @@ func (r *report) write(h http.Header) {
 }
 
 func (r *report) erase(h http.Header) {
-	if !r.started {
+	if !r.written {
 		return
 	}
+	r.written = false
 	for _, f := range r.limiter.style.fields {
 		delete(h, f.name)
 	}
@@ -87,10 +82,15 @@ func (r *report) erase(h http.Header) {
 // proxy may have cleared h or added an upstream's values, and a limiter with a
 // header map of its own may have replaced ours.
 func (r *report) settle(h http.Header, status int) {
-	if !r.started || r.withdrawn || r.isIn(h) {
+	theyRefused := status == http.StatusTooManyRequests && !r.refused
+	if theyRefused {
+		if wait, ok := parseNumber(h.Get(retryAfterHeader)); ok && wait < seconds(r.again) {
+			setRetryAfter(h, r.again)
+		}
+	}
+	if !r.written || r.isIn(h) {
 		return
 	}
-	theyRefused := status == http.StatusTooManyRequests && !r.refused
 	if r.limiter.style.hasPolicy() {
 		r.absorb(h, theyRefused)
 	}

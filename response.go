@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync/atomic"
 )
 
 // A response is the ResponseWriter that a handler gets from our middleware. It
@@ -20,7 +21,7 @@ type response struct {
 	onStatus func(status int) bool
 
 	committed, dropping, hijacked bool
-	exposed                       bool // the handler has had the header map
+	exposed                       atomic.Bool // the handler could reach the header map, so it needs checking
 }
 
 // A hijacker is a response whose ResponseWriter can be hijacked.
@@ -79,22 +80,25 @@ func (w *response) commit(status int) bool {
 	}
 	if !w.committed {
 		w.committed = true
-		if w.exposed {
+		if w.exposed.Load() {
 			w.own.settle(w.ResponseWriter.Header(), status)
 		}
 	}
 	return !w.dropping
 }
 
-func (w *response) Unwrap() http.ResponseWriter {
-	if !w.exposed && !w.committed {
-		w.exposed = true
+// expose returns the writer inside w, for the handler.
+func (w *response) expose() http.ResponseWriter {
+	if !w.exposed.Load() {
+		w.exposed.Store(true)
 	}
 	return w.ResponseWriter
 }
 
+func (w *response) Unwrap() http.ResponseWriter { return w.expose() }
+
 func (w *response) Header() http.Header {
-	h := w.Unwrap().Header()
+	h := w.expose().Header()
 	if w.hijacked { // httputil.ReverseProxy adds the headers of a 101 after hijacking
 		w.own.settle(h, http.StatusSwitchingProtocols)
 	}

@@ -76,6 +76,11 @@ func newRoutes(patterns []string) routes {
 // match reports whether r matches, and whether its path is in its plain form.
 func (rs routes) match(r *http.Request) (matches, plain bool) {
 	h, pattern := rs.mux.Handler(r)
-	_, plain = h.(route) // and not a redirect
-	return pattern != rs.other && pattern != "", plain && r.URL.RawPath == ""
+	matches = pattern != rs.other && pattern != ""
+	if r.URL.RawPath == "" {
+		_, plain = h.(route) // and not a redirect
+	} else if !matches { // some routers take %2F for a slash
+		matches, _ = rs.match(&http.Request{Method: r.Method, Host: r.Host, URL: &url.URL{Path: r.URL.Path}})
+	}
+	return matches, plain
 }

@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/ratelimit/ratelimit/internal/store"
-	"github.com/ratelimit/ratelimit/internal/token"
 )
 
 // A Store keeps counts that many servers share. Package redisstore has one.
@@ -55,7 +54,11 @@ func (l *Limiter) inStore(ctx context.Context, op store.Op, steps []step) (reach
 	} else {
 		l.notify(Event{Kind: EventFallback, Err: err})
 		// A reset is the operator's own act, so they hear that it did not reach the store.
-		if reached = l.inMemory(op, steps); op != store.Reset {
+		reached = l.inMemory(op, steps)
+		for i := range steps[:reached] {
+			steps[i].noteFallback()
+		}
+		if op != store.Reset {
 			return reached, nil
 		}
 	}
@@ -82,36 +85,4 @@ func (l *Limiter) replay(c *store.Call, steps []step) (reached int) {
 		}
 	}
 	return reached
-}
-
-// remember keeps the level of s in memory, to resume from in an outage. Replies
-// arrive in any order, and the store knows nothing of an earlier outage's calls,
-// so a level fuller than the one kept replaces it only if tokens were given back.
-func (s *step) remember(now token.Time, givenBack bool) {
-	kept := step{quota: s.quota, hash: s.hash, shard: s.quota.bucket.keys.Shard(s.hash)}
-	now = kept.shard.Lock(now)
-	kept.load(now)
-	if burst := s.quota.rate.Burst; givenBack || s.level.Wait(burst) > kept.level.Wait(burst) {
-		kept.level.Load(s.level.State().Move(s.level.Now, now), &s.quota.rate, now)
-	}
-	kept.save()
-	kept.shard.Unlock(now)
-	kept.upkeep()
-}
-
-// noteOutage tells the operator, once, when an outage begins or ends.
-func (l *Limiter) noteOutage() {
-	if l.storeDown.Load() == (l.store.Outage() != nil) || !l.noting.CompareAndSwap(false, true) {
-		return
-	}
-	defer l.noting.Store(false)
-	switch err := l.store.Outage(); {
-	case l.storeDown.Swap(err != nil) == (err != nil):
-	case err != nil:
-		l.log().Error("ratelimit: the store is unavailable", "error", err, "fail_closed", l.failClosed)
-		l.notify(Event{Kind: EventStoreDown, Err: err})
-	default:
-		l.log().Info("ratelimit: the store is available again")
-		l.notify(Event{Kind: EventStoreUp})
-	}
 }

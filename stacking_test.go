@@ -104,14 +104,18 @@ func TestDrawsInTheHandlerJoinTheSameHeaders(t *testing.T) {
 }
 
 func TestSeparateCallsDoNotUndoEachOtherAndTheWaitCoversBoth(t *testing.T) {
-	g := newRig(t)
-	h := g.limiting("outer", ratelimit.PerMinute(2))(g.limiting("inner", ratelimit.PerSecond(1))(ok))
-	get(h)
-	a := get(h)
-	assert.Equal(t, "30", a.header.Get("Retry-After"))
-	assert.Contains(t, a.body, "after 30 seconds")
-	g.clock.Add(30 * time.Second)
-	assert.Equal(t, http.StatusOK, get(h).status)
+	for name, between := range layers(t) {
+		g := newRig(t)
+		srv := listening(t, g.limiting("outer", ratelimit.PerMinute(2))(between(g.limiting("inner", ratelimit.PerSecond(1))(ok))))
+		fetch(t, srv, request("GET /", ""))
+		a := fetch(t, srv, request("GET /", ""))
+		assert.Equal(t, "30", a.limits()["Retry-After"], name)
+		if name == "nothing" {
+			assert.Contains(t, a.body, "after 30 seconds")
+		}
+		g.clock.Add(30 * time.Second)
+		assert.Equal(t, http.StatusOK, fetch(t, srv, request("GET /", "")).status, name)
+	}
 }
 
 func TestLimitersOfDifferentStylesDoNotContradictEachOther(t *testing.T) {

@@ -25,7 +25,9 @@ func (s *Store) Apply(ctx context.Context, c *store.Call) error {
 	}
 
 	start := time.Now()
-	s.ledger.prepare(c.Op, steps)
+	if s.ledger.prepare(c.Op, steps) {
+		ctx = context.WithoutCancel(ctx) // or the loan in the reply would be lost
+	}
 	var err error
 	switch {
 	case s.counts.cluster == nil:
@@ -35,7 +37,7 @@ func (s *Store) Apply(ctx context.Context, c *store.Call) error {
 	default:
 		err = s.atOnce(ctx, c.Op, steps)
 	}
-	s.ledger.record(c.Op, steps)
+	s.ledger.record(c.Op, steps, err == nil)
 	c.Elapsed = max(time.Since(start), 1)
 	return err
 }

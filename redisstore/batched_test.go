@@ -1,6 +1,7 @@
 package redisstore_test
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"sync"
@@ -143,13 +144,59 @@ func TestABatchedBucketHolds(t *testing.T) {
 	assert.Positive(t, d.Held)
 }
 
-func TestARefusedChainLeavesALoanUnspent(t *testing.T) {
+func TestARefusedChainNeitherSpendsNorLosesALoan(t *testing.T) {
+	for name, opts := range map[string][]ratelimit.BucketOption{"exact": nil, "batched": {ratelimit.Batched()}} {
+		f := newFleet(t, 1, slowly(10_800))
+		s, k := f.servers[0], f.buckets[0].For("k")
+		other := s.Bucket(name, slowly(1), opts...)
+		for i := range 20 {
+			once := other.For(fmt.Sprint(i))
+			require.NoError(t, s.Charge(t.Context(), once))
+			chain := [][]ratelimit.Draw{{k, once}, {once, k}}[i%2]
+			assert.Equal(t, 30, s.passing(30, k))
+			assert.Zero(t, s.passing(2, chain...))
+			assert.Equal(t, 5, s.passing(5, k))
+		}
+		redistest.Await(t, "the loans to be settled", func() bool { return f.exact() >= 10_800-700 })
+		assert.Equal(t, 10_800-700, f.exact(), name)
+	}
+}
+
+func TestALoanIsNotSpentAfterHalfASecond(t *testing.T) {
 	f := newFleet(t, 1, slowly(10_800))
 	s, k := f.servers[0], f.buckets[0].For("k")
-	assert.Equal(t, 100, s.passing(100, k))
-	assert.Equal(t, 1, s.passing(50, k, s.Bucket("batched", slowly(1), ratelimit.Batched()).For("k")))
-	assert.Equal(t, 1, s.passing(50, k, s.Bucket("exact", slowly(1)).For("k")))
-	assert.Equal(t, 10_800-102, f.exact())
+	s.passing(2, k)
+	s.store.Age(500 * time.Millisecond)
+	s.take(k)
+	assert.Equal(t, 3, f.trips())
+}
+
+func TestNoLoanIsMadeNearEmptyOrNearAThreshold(t *testing.T) {
+	for used, share := range map[int]float64{7800: 0, 6200: 0.2} {
+		f := newFleet(t, 1, slowly(8000))
+		s, k := f.servers[0], f.buckets[0].For("k")
+		require.NoError(t, s.Charge(t.Context(), k.Cost(used)))
+		s.take(k.ShedBelow(share))
+		assert.Equal(t, 100, s.passing(100, k))
+		assert.Equal(t, 102, f.trips())
+	}
+}
+
+func TestACallerWhoGivesUpLosesNoLoan(t *testing.T) {
+	client := redistest.Start(t, redistest.Redis).Client()
+	tap, s := tapped(client), newServer(t, redisstore.New(client, patient))
+	k := s.Bucket("b", slowly(10_800), ratelimit.Batched()).For("k")
+	s.take(k)
+	ctx, cancel := context.WithCancel(t.Context())
+	tap.gate.Lock()
+	var wg sync.WaitGroup
+	wg.Go(func() { _, _ = s.Take(ctx, k) })
+	redistest.Await(t, "the call to be sent", func() bool { return tap.trips.Load() == 2 })
+	cancel()
+	tap.gate.Unlock()
+	wg.Wait()
+	redistest.Await(t, "the call to be counted", func() bool { return s.left(k) < 10_799 })
+	assert.Equal(t, 10_798, s.left(k))
 }
 
 func TestAFloodOnARefusedKeyHardlyReachesTheStore(t *testing.T) {

@@ -41,6 +41,8 @@ func TestOnACluster(t *testing.T) {
 			shadow := s.Bucket("shadow", ratelimit.PerDay(1), ratelimit.Shadow()).For("5")
 			assert.Equal(t, 3, s.passing(10, ip, shadow, daily, small, last))
 			assert.Equal(t, []int{90, 97, 0, 97}, []int{s.left(ip), s.left(daily), s.left(small), s.left(last)})
+			watcher := newServer(t, redisstore.New(client, patient))
+			assert.Zero(t, watcher.left(watcher.Bucket("shadow", ratelimit.PerDay(1)).For("5")), "a shadow that had no room gets nothing back")
 		})
 		t.Run("a batch comes back in the caller's order", func(t *testing.T) {
 			b := s.Bucket("batch", ratelimit.PerDay(100))
@@ -72,6 +74,21 @@ func TestOnACluster(t *testing.T) {
 			wg.Wait()
 			assert.EqualValues(t, 50, passed.Load())
 			assert.Equal(t, 950, s.left(wide.For("w")))
+		})
+		t.Run("a slot that is on the move is no outage", func(t *testing.T) {
+			s := newServer(t, redisstore.New(client, patient))
+			b := s.Bucket("moving", ratelimit.PerDay(5))
+			s.take(b.For("app", "old"))
+			for i, n := range nodes {
+				for _, key := range n.Admin.Keys(t.Context(), "*:moving:*").Val() {
+					slot, to := n.Admin.ClusterKeySlot(t.Context(), key).Val(), nodes[(i+1)%3]
+					to.Do("cluster", "setslot", slot, "importing", n.Admin.ClusterMyID(t.Context()).Val())
+					n.Do("cluster", "setslot", slot, "migrating", to.Admin.ClusterMyID(t.Context()).Val())
+				}
+			}
+			assert.Equal(t, 4, s.passing(9, b.For("app", "old"), b.For("app", "new")))
+			assert.Equal(t, 9, s.saw(ratelimit.EventFallback))
+			assert.Zero(t, s.saw(ratelimit.EventStoreDown))
 		})
 		t.Run("a node that is down takes only its own keys with it", func(t *testing.T) {
 			s := newServer(t, redisstore.New(client, hasty))

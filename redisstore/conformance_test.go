@@ -43,6 +43,7 @@ func TestTheStoreConforms(t *testing.T) {
 type absent struct{}
 
 func (absent) Resolution() time.Duration                  { return time.Microsecond }
+func (absent) AfterOutage(func())                         {}
 func (absent) Outage() error                              { return errors.New("absent") }
 func (a absent) Apply(context.Context, *store.Call) error { return a.Outage() }
 

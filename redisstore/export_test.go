@@ -1,8 +1,8 @@
 package redisstore
 
 import (
-	"maps"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -23,9 +23,18 @@ func NewOnTestClock(client redis.UniversalClient, opts ...Option) *Store {
 // Settle gives back what the store has borrowed, as it does for an idle key.
 func (s *Store) Settle() {
 	s.ledger.mu.Lock()
-	open := maps.Clone(s.ledger.accounts)
-	s.ledger.mu.Unlock()
-	for hash, a := range open {
-		s.ledger.close(hash, a)
+	defer s.ledger.mu.Unlock()
+	for _, a := range s.ledger.accounts {
+		s.ledger.settle(a.name, a.rate, a.loan)
+		a.loan = loan{}
+	}
+}
+
+// Age makes the store's loans older by d.
+func (s *Store) Age(d time.Duration) {
+	s.ledger.mu.Lock()
+	defer s.ledger.mu.Unlock()
+	for _, a := range s.ledger.accounts {
+		a.borrowed.at = a.borrowed.at.Add(-d)
 	}
 }

@@ -139,10 +139,10 @@ func (a *account) refuses(s *store.Step) bool {
 }
 
 // prepare makes a round trip settle the loans on its keys and, if the next call
-// like it could be answered from them, ask for new ones.
-func (g *ledger) prepare(op store.Op, steps []step) {
-	if !slices.ContainsFunc(steps, func(s step) bool { return s.Batched }) {
-		return
+// like it could be answered from them, ask for new ones. It reports whether it asks.
+func (g *ledger) prepare(op store.Op, steps []step) (asks bool) {
+	if !anyBatched(steps) {
+		return false
 	}
 	borrow := isDraw(op) && !slices.ContainsFunc(steps, func(s step) bool { return !s.Batched })
 	g.mu.Lock()
@@ -158,14 +158,20 @@ func (g *ledger) prepare(op store.Op, steps []step) {
 		if borrow && a != nil && !a.borrowing && 2*s.Cost <= pool(s.Rate) {
 			// No loan is made near empty or near a threshold, so counting there is exact.
 			s.want, s.keep = max(2*a.demand, 1), a.reserve+2*pool(s.Rate)
-			a.borrowing, a.demand = true, 0
+			a.borrowing, a.demand, asks = true, 0, true
 		}
 	}
+	return asks
 }
 
-// record books what a round trip brought.
-func (g *ledger) record(op store.Op, steps []step) {
-	if !isDraw(op) || !slices.ContainsFunc(steps, func(s step) bool { return s.Batched }) {
+func anyBatched(steps []step) bool {
+	return slices.ContainsFunc(steps, func(s step) bool { return s.Batched })
+}
+
+// record books what a round trip brought. If it was answered, the steps that it
+// did not reach are known to have settled nothing.
+func (g *ledger) record(op store.Op, steps []step, answered bool) {
+	if !anyBatched(steps) {
 		return
 	}
 	at := time.Now()
@@ -177,11 +183,16 @@ func (g *ledger) record(op store.Op, steps []step) {
 		if a != nil && s.want > 0 {
 			a.borrowing = false
 		}
-		if !s.Batched || !s.reached {
+		if answered && !s.reached {
+			g.giveBack(s.name, s.Rate, s.settle)
+		}
+		if !s.Batched || !s.reached || !isDraw(op) {
 			continue
 		}
+		borrowed := loan{s.Now.Mono, s.borrowed, s.borrowed}
 		if a == nil {
 			if a = g.open(s); a == nil {
+				g.giveBack(s.name, s.Rate, borrowed)
 				continue
 			}
 		}
@@ -196,7 +207,8 @@ func (g *ledger) record(op store.Op, steps []step) {
 			var level token.Level
 			level.Load(s.Found, s.Rate, s.Now)
 			level.Take(s.Cost+s.borrowed, 0)
-			a.loan, a.borrowed = loan{s.Now.Mono, s.borrowed, s.borrowed}, sighting{at, s.Now, level.State(), 0}
+			g.giveBack(a.name, a.rate, a.loan)
+			a.loan, a.borrowed = borrowed, sighting{at, s.Now, level.State(), 0}
 		}
 	}
 }
@@ -215,19 +227,28 @@ func (g *ledger) open(s *step) *account {
 	return a
 }
 
-// close removes an account and gives back what it has not spent.
+// close removes an account and gives back its loan.
 func (g *ledger) close(hash uint64, a *account) {
 	g.mu.Lock()
+	defer g.mu.Unlock()
 	if g.accounts[hash] == a {
 		delete(g.accounts, hash)
 	}
 	if len(g.accounts) == 0 {
 		g.accounts = nil // a map does not shrink
 	}
-	s := step{Step: &store.Step{Rate: a.rate, Batched: true}, name: a.name, settle: a.loan}
+	g.giveBack(a.name, a.rate, a.loan)
 	a.loan = loan{}
-	g.mu.Unlock()
-	if s.settle.tokens > 0 {
-		_ = g.link.call(context.Background(), store.Peek, []step{s}) // a loan that is not settled stays paid
+}
+
+// giveBack settles a loan, if it is one, in the background.
+func (g *ledger) giveBack(name string, rate *token.Rate, l loan) {
+	if l.tokens > 0 {
+		go g.settle(name, rate, l)
 	}
+}
+
+func (g *ledger) settle(name string, rate *token.Rate, l loan) {
+	s := step{Step: &store.Step{Rate: rate, Batched: true}, name: name, settle: l}
+	_ = g.link.call(context.Background(), store.Peek, []step{s}) // a loan that is not settled stays paid
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // A link runs one script for many callers. The script gets the keys of several
-// requests in KEYS and one ARGV for each, and returns one string for each.
+// requests in KEYS and one ARGV for each, and returns one string for each, which is not empty.
 //
 // Requests that wait at the same moment travel together. None is sent twice, none
 // waits longer than the timeout, and while a node is down its requests fail at once.
@@ -28,6 +28,7 @@ type link struct {
 
 	mu    sync.Mutex
 	down  map[*node]error
+	after []func()              // to call when down is empty
 	cause atomic.Pointer[error] // one of down, or nil
 }
 
@@ -86,6 +87,24 @@ func (k *link) setDown(n *node, err error) {
 		cause = &err
 	}
 	k.cause.Store(cause)
+	k.callIfUp()
+}
+
+func (k *link) afterOutage(f func()) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.after = append(k.after, f)
+	k.callIfUp()
+}
+
+// callIfUp needs k.mu held.
+func (k *link) callIfUp() {
+	if len(k.down) == 0 {
+		for _, f := range k.after {
+			go f()
+		}
+		k.after = nil
+	}
 }
 
 func (k *link) nodeOf(key string) *node {
@@ -103,99 +122,3 @@ func (k *link) nodeOf(key string) *node {
 	}
 	return n.(*node)
 }
-
-// run runs the script on requests, and returns their replies in order.
-func (k *link) run(ctx context.Context, requests []request) ([]string, error) {
-	if k.cluster != nil {
-		return k.runBySlot(ctx, requests)
-	}
-	cmd := command(ctx, "evalsha", k.sha, requests)
-	if err := k.client.Process(ctx, cmd); isNoScript(err) {
-		cmd = command(ctx, "eval", k.source, requests)
-		_ = k.client.Process(ctx, cmd) // cmd holds the error
-	}
-	return cmd.replies(len(requests))
-}
-
-// runBySlot runs one script for each tag, in one pipeline.
-func (k *link) runBySlot(ctx context.Context, requests []request) ([]string, error) {
-	if !k.routed.Load() {
-		if _, err := k.cluster.MasterForKey(ctx, requests[0].keys[0]); err != nil {
-			return nil, err
-		}
-		k.routed.Store(true)
-	}
-	type slot struct {
-		requests []request
-		places   []int
-		cmd      once
-	}
-	var slots []*slot
-	byTag := map[string]*slot{}
-	for i, r := range requests {
-		s := byTag[tagOf(r.keys[0])]
-		if s == nil {
-			s = new(slot)
-			slots, byTag[tagOf(r.keys[0])] = append(slots, s), s
-		}
-		s.requests, s.places = append(s.requests, r), append(s.places, i)
-	}
-
-	pipe := k.client.Pipeline()
-	for _, form := range [][2]string{{"evalsha", k.sha}, {"eval", k.source}} {
-		for _, s := range slots {
-			if s.cmd.StringSliceCmd == nil || isNoScript(s.cmd.Err()) {
-				s.cmd = command(ctx, form[0], form[1], s.requests)
-				_ = pipe.Process(ctx, s.cmd) // only queues it
-			}
-		}
-		_, _ = pipe.Exec(ctx) // each command holds its error
-	}
-
-	all := make([]string, len(requests))
-	for _, s := range slots {
-		replies, err := s.cmd.replies(len(s.requests))
-		if err != nil {
-			return nil, err
-		}
-		for i, place := range s.places {
-			all[place] = replies[i]
-		}
-	}
-	return all, nil
-}
-
-// once is a command that the client never sends again: when a reply is lost, the
-// script may have run.
-type once struct{ *redis.StringSliceCmd }
-
-func (once) NoRetry() bool { return true }
-
-func (c once) replies(want int) ([]string, error) {
-	replies, err := c.Result()
-	if err == nil && len(replies) != want {
-		err = errReply
-	}
-	return replies, err
-}
-
-func command(ctx context.Context, verb, script string, requests []request) once {
-	keys := 0
-	for _, r := range requests {
-		keys += len(r.keys)
-	}
-	args := append(make([]any, 0, 3+keys+len(requests)), verb, script, keys)
-	for _, r := range requests {
-		for _, key := range r.keys {
-			args = append(args, key)
-		}
-	}
-	for _, r := range requests {
-		args = append(args, r.arg)
-	}
-	cmd := redis.NewStringSliceCmd(ctx, args...)
-	cmd.SetFirstKeyPos(3)
-	return once{cmd}
-}
-
-func isNoScript(err error) bool { return err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") }

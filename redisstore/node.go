@@ -19,7 +19,10 @@ const (
 	probePause = 200 * time.Millisecond // between tries of a node that is down
 )
 
-var errQueueFull = errors.New("redisstore: too many calls are waiting for Redis")
+var (
+	errQueueFull = errors.New("redisstore: too many calls are waiting for Redis")
+	errMoving    = errors.New("redisstore: the keys are moving between nodes")
+)
 
 // A node is the queue to one server, and what is known of its health.
 type node struct {
@@ -81,7 +84,7 @@ func (n *node) newFlight() *flight {
 	f.timer = time.AfterFunc(n.link.timeout, func() {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		if n.finish(f, nil, fmt.Errorf("redisstore: no reply within %v", n.link.timeout)) && f.sent {
+		if n.finish(f, nil, fmt.Errorf("redisstore: no connection or no reply within %v", n.link.timeout)) && f.sent {
 			n.senders--
 		}
 	})
@@ -106,6 +109,9 @@ func (t ticket) wait(ctx context.Context) (string, error) {
 	}
 	if t.flight.err != nil {
 		return "", t.flight.err
+	}
+	if t.flight.replies[t.place] == "" {
+		return "", errMoving
 	}
 	return t.flight.replies[t.place], nil
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -44,7 +45,7 @@ func TestThroughAnOutageEachServerLimitsFromItsOwnMemory(t *testing.T) {
 			t.Parallel()
 			onEachServer(t, func(t *testing.T, program string) {
 				srv := redistest.Start(t, program)
-				var log bytes.Buffer
+				var log bytes.Buffer // each line is written before its event
 				s := newServer(t, redisstore.New(srv.Client(), hasty), ratelimit.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
 				b := s.Bucket("b", ratelimit.PerDay(10))
 				spent, half := b.For("secret-spent"), b.For("secret-half")
@@ -62,6 +63,7 @@ func TestThroughAnOutageEachServerLimitsFromItsOwnMemory(t *testing.T) {
 				mend()
 				s.recovers()
 				s.sees(20, ratelimit.EventStoreCall)
+				redistest.Await(t, "the news", func() bool { return s.saw(ratelimit.EventStoreUp) > 0 })
 				stop()
 				assert.Equal(t, 10, s.left(b.For("secret-new")), "what was used meanwhile is not written back")
 				assert.Equal(t, []int{1, 1}, []int{s.saw(ratelimit.EventStoreDown), s.saw(ratelimit.EventStoreUp)})
@@ -111,6 +113,40 @@ func TestAnOutageResumesFromTokensGivenBack(t *testing.T) {
 	assert.Equal(t, 10, s.passing(20, b.For("reset")))
 	require.ErrorIs(t, s.Reset(t.Context(), b.For("reset")), ratelimit.ErrUnavailable)
 	assert.Equal(t, 10, s.left(b.For("reset")))
+}
+
+func TestAnOutageResumesFromAResetMadeElsewhere(t *testing.T) {
+	srv := redistest.Start(t, redistest.Redis)
+	a, b := newServer(t, redisstore.New(srv.Client(), hasty)), newServer(t, redisstore.New(srv.Client(), hasty))
+	k := a.Bucket("b", ratelimit.PerDay(10)).For("k")
+	a.take(k.Cost(10))
+	require.NoError(t, b.Reset(t.Context(), b.Bucket("b", ratelimit.PerDay(10)).For("k")))
+	a.take(k)
+	faults["read-only"](srv)
+	assert.Equal(t, 9, a.passing(20, k))
+}
+
+func TestAnOutageResumesFromTheLastOfManyRepliesAtOnce(t *testing.T) {
+	srv := redistest.Start(t, redistest.Redis)
+	s := newServer(t, redisstore.New(srv.Client(), hasty))
+	b := s.Bucket("b", ratelimit.PerDay(200))
+	var wg sync.WaitGroup
+	for range 190 {
+		wg.Go(func() { b.Allow("k") })
+	}
+	wg.Wait()
+	faults["read-only"](srv)
+	assert.Equal(t, 10, s.passing(200, b.For("k")))
+}
+
+func TestTheEndOfAnOutageIsToldWithoutACall(t *testing.T) {
+	srv := redistest.Start(t, redistest.Redis)
+	s := newServer(t, redisstore.New(srv.Client(), hasty))
+	mend := faults["read-only"](srv)
+	s.Bucket("b", ratelimit.PerDay(10)).Allow()
+	assert.Zero(t, s.saw(ratelimit.EventStoreUp))
+	mend()
+	redistest.Await(t, "the news", func() bool { return s.saw(ratelimit.EventStoreUp) == 1 })
 }
 
 // silent returns a default client whose server accepts and never answers.

@@ -1,6 +1,8 @@
 // Package redisstore shares a limiter's counts between servers, through Redis or
 // Valkey: standalone, behind Sentinel, or as a Cluster.
 //
+//	l := ratelimit.New(ratelimit.WithStore(redisstore.New(client)))
+//
 // Decisions are exact and are made on the store's clock, to the microsecond. The
 // store needs no closing: it runs a goroutine only while calls are being made, or
 // while it waits for an outage to end or for the client to be closed.
@@ -95,6 +97,9 @@ func (*Store) Resolution() time.Duration { return time.Microsecond }
 
 // Outage returns why Redis, or a node of the Cluster, is taken to be down, or nil.
 func (s *Store) Outage() error { return s.counts.outage() }
+
+// AfterOutage calls f, on another goroutine, once Outage is nil.
+func (s *Store) AfterOutage(f func()) { s.counts.afterOutage(f) }
 
 // name returns the Redis key of key in a bucket, whose mark is ':', or in a
 // cache of package reuse, whose mark is '/':

@@ -7,14 +7,15 @@
 local pack, unpack_, floor, min, max = struct.pack, struct.unpack, math.floor, math.min, math.max
 local KEYS, ARGV, call = KEYS, ARGV, redis.call
 local TAKE, EACH, PEEK, CHARGE, REFUND, RESET = 0, 1, 2, 3, 4, 5
-local COUNT_REFUSED, SHADOW, BATCHED = 1, 2, 4
+local COUNT_REFUSED, SHADOW, BATCHED = 1, 2, 4 -- bits; flags % BIT keeps those below BIT
+local BASE, LOANS, RATE = 56, 24, 32 -- the sizes of a stored value's parts
 
 local time = call('TIME')
 local clock = time[1] * 1e6 + time[2]
 
 -- The key at hand, in variables because a table for each key would double the cost.
--- next is a limit that takes over from rate once the excess over it has drained.
-local now, full, slack, rate, next, changed
+-- later is a limit that takes over from rate once the excess over it has drained.
+local now, full, slack, rate, later, changed
 local second, lent, lent_before -- its loans; see settle
 
 local rates = {}
@@ -71,26 +72,26 @@ local function down_to(f, s, r, tokens)
   return f - ticks * r.tick, ticks
 end
 
--- handover returns when next takes over, and the full time and slack from then on.
+-- handover returns when later takes over, and the full time and slack from then on.
 local function handover()
-  local at, ticks = down_to(full, slack, rate, next.burst)
-  return at, converted(ticks, next, at)
+  local at, ticks = down_to(full, slack, rate, later.burst)
+  return at, converted(ticks, later, at)
 end
 
 -- ready returns when tokens are left.
 local function ready(tokens)
-  if not next then return (down_to(full, slack, rate, rate.burst - tokens)) end
+  if not later then return (down_to(full, slack, rate, rate.burst - tokens)) end
   local at, f, s = handover()
-  return max(at, (down_to(f, s, next, next.burst - tokens)))
+  return max(at, (down_to(f, s, later, later.burst - tokens)))
 end
 
 -- load brings the key up to date under limit. What was used stays used.
 local function load(limit)
-  local old_rate, old_next = rate, next
-  if next then
+  local old_rate, old_later = rate, later
+  if later then
     local at, f, s = handover()
-    if at <= now then rate, full, slack = next, f, s end
-    next = false
+    if at <= now then rate, full, slack = later, f, s end
+    later = false
   end
   local tick = rate.tick
   local start, left = now - now % tick, full - now
@@ -102,18 +103,18 @@ local function load(limit)
   if rate ~= limit then
     local faster = rate.n / (rate.d * tick) > limit.n / (limit.d * limit.tick)
     if faster and down_to(full, slack, rate, limit.burst) > now then
-      next = limit
+      later = limit
     else
       full, slack = converted((full - start) / tick, limit, now)
       rate = limit
     end
   end
-  if rate ~= old_rate or next ~= old_next then changed = true end
+  if rate ~= old_rate or later ~= old_later then changed = true end
 end
 
 local function take(tokens, wait, deep)
   local tick = rate.tick
-  if wait > 0 and tick > 1 and not next and full <= now + wait then full, slack = now + wait, 0 end
+  if wait > 0 and tick > 1 and not later and full <= now + wait then full, slack = now + wait, 0 end
   local ticks, s = span(rate, tokens, 0)
   full, slack, changed = full + ticks * tick, slack + s, true
   if slack >= rate.n then full, slack = full - tick, slack - rate.n end
@@ -124,10 +125,13 @@ local function take(tokens, wait, deep)
   end
 end
 
-local function give(tokens, taken_at)
+-- give returns tokens, but no more than would still be out in a key that is full at ends.
+local function give(tokens, taken_at, ends)
   if rate.tick > 1 and taken_at < clock - now % rate.tick then return end
-  local limit, ticks, s = next or rate, span(rate, tokens, 0)
-  full, slack, next, changed = full - ticks * rate.tick, slack - s, false, true
+  local limit, ticks, s = later or rate, span(rate, tokens, 0)
+  local out = max(-floor((now - ends) / rate.tick), 0)
+  if out < ticks then ticks, s = out, 0 end
+  full, slack, later, changed = full - ticks * rate.tick, slack - s, false, true
   if slack < 0 then full, slack = full + rate.tick, slack + rate.n end
   load(limit)
 end
@@ -142,7 +146,7 @@ local function settle(made_at, tokens, unspent)
   if tokens > 0 then
     if age == 0 then lent = lent - tokens else lent_before = lent_before - tokens end
     changed = true
-    give(min(unspent, tokens), made_at)
+    give(min(unspent, tokens), made_at, math.huge)
   end
   return lent + lent_before
 end
@@ -152,15 +156,14 @@ end
 local function stored()
   local value, ends = pack('<dddc32', full, slack, now, rate.text), full
   if lent + lent_before > 0 then value = value .. pack('<ddd', second, lent, lent_before) end
-  if next then value, ends = value .. next.text, ready(next.burst) end
+  if later then value, ends = value .. later.text, ready(later.burst) end
   ends = ends > clock and ends - clock or 0
   return value, (ends + -ends % 1e6) / 1e6 + 1
 end
 
 -- Each key is read once and written once. Meanwhile values holds it, at the
 -- place where KEYS first names it, and lives holds its life if it has changed.
-local values, lives, place_of = call('MGET', unpack(KEYS, 1, min(#KEYS, 1000))), {}, {}
-for i = 1001, #KEYS do values[i] = call('MGET', KEYS[i])[1] end
+local values, lives, place_of = call('MGET', unpack(KEYS)), {}, {}
 
 local replies, found, pending, k = {}, {}, {}, 0
 for c = 1, #ARGV do
@@ -174,14 +177,14 @@ for c = 1, #ARGV do
     if not place then place, place_of[name] = k, k end
 
     local value = values[place]
-    local size = value and #value
-    now, full, slack, rate, next, changed, second, lent, lent_before = clock, 0, 0, limit, false, false, 0, 0, 0
-    if size == 56 or size == 80 or size == 88 or size == 112 then
+    local extra = value and #value - BASE
+    now, full, slack, rate, later, changed, second, lent, lent_before = clock, 0, 0, limit, false, false, 0, 0, 0
+    if extra == 0 or extra == LOANS or extra == RATE or extra == LOANS + RATE then
       local at
       full, slack, at, text = unpack_('<dddc32', value)
       rate = rates[text] or rate_of(text)
-      if size == 80 or size == 112 then second, lent, lent_before = unpack_('<ddd', value, 57) end
-      if size >= 88 then next = rates[value:sub(-32)] or rate_of(value:sub(-32)) end
+      if extra % RATE == LOANS then second, lent, lent_before = unpack_('<ddd', value, BASE + 1) end
+      if extra >= RATE then later = rates[value:sub(-RATE)] or rate_of(value:sub(-RATE)) end
       -- A clock that has stepped back by up to 5 s stands still for the key.
       -- After a longer step the key moves to the new time.
       if at - clock > 5e6 then full, changed = full - (at - clock), true elseif at > clock then now = at end
@@ -195,7 +198,7 @@ for c = 1, #ARGV do
       made_at, tokens, unspent, want, pool, keep, pos = unpack_('<dddddd', arg, pos)
       if open then owed = settle(made_at, tokens, unspent) end
     end
-    local found_full, found_slack, found_old = full, slack, open and next and rate.text
+    local found_full, found_slack, found_old = full, slack, open and later and rate.text
 
     local room, wait = true, 0
     if op <= PEEK then
@@ -208,11 +211,11 @@ for c = 1, #ARGV do
       local taken_at, left_full, left_slack
       taken_at, left_full, left_slack, pos = unpack_('<ddd', arg, pos)
       local deeper = full > left_full or full == left_full and slack < left_slack
-      if open and not (deeper and ready(0) > now) then give(cost, taken_at) end
+      if open and not (deeper and ready(0) > now) then give(cost, taken_at, left_full) end
     elseif open and op == CHARGE then
       take(cost, 0, true)
     elseif open and op == RESET then
-      full, slack, rate, next, changed = now - now % limit.tick, 0, limit, false, true
+      full, slack, rate, later, changed = now - now % limit.tick, 0, limit, false, true
     end
 
     -- In a chain, a charge is pending until no later step can refuse.
@@ -221,7 +224,7 @@ for c = 1, #ARGV do
     if defers and changed then values[place], lives[place] = stored() end
     if charges then
       take(cost, wait)
-      if want > 0 and wait == 0 and not next then
+      if want > 0 and wait == 0 and not later then
         -- Half of what the pool has left, so that the next server gets some too.
         loan = max(min(want, floor((pool - owed + 1) / 2)), 0)
         if loan + keep > rate.burst or ready(loan + keep) > now then loan = 0 end

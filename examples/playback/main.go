@@ -64,4 +64,5 @@ const tryOverrides = `
 # Lower globex's ceiling to 5 a minute, and prefetch until one is shed.
 echo '{"globex": {"playback": 5}}' > overrides.json; sleep 2
 for i in 1 2 3 4 5; do curl %[1]s/api/delivery/v1/playback -H 'Authorization: Bearer globex-key-1' -d '{"episode":"e1","intent":"prefetch"}'; done
+echo '{}' > overrides.json
 `

@@ -23,6 +23,9 @@ type Store interface {
 
 	// Outage returns why some or all of the store is unavailable, or nil.
 	Outage() error
+
+	// AfterOutage calls f, on another goroutine, once there is no outage.
+	AfterOutage(f func())
 }
 
 // An Op is what a call does to its steps. Redis scripts know these by number.
@@ -76,8 +79,8 @@ type Terms struct {
 	Reserve int64 // tokens that must be left afterwards
 	Hold    int64 // how long the step may wait for room
 
-	// For Refund: the Unix time of the draw. If Left is set, to the state that the
-	// draw left, nothing is given back once a later draw has reserved tokens.
+	// For Refund: the Unix time of the draw and, to undo it as [token.Level.Undo]
+	// does, the state that it left.
 	TakenAt int64
 	Left    *token.State
 }

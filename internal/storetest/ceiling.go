@@ -17,6 +17,8 @@ var ceilings = []func(*world){
 	aHeldChainChargesEachBucketOnce,
 	aRefusedChainIsNotHeldFirst,
 	aHeldCallCountsInTheWindowWhereItPasses,
+	aCancelledHoldLeavesAWindowAsItWas,
+	aHoldAllowsForAClockThatSteppedBack,
 	aBatchServesWhatCannotBeShedFirst,
 	aRefusedItemWaitsBehindThoseAheadOfIt,
 	aBatchWaitsOnce,
@@ -107,6 +109,25 @@ func aHeldCallCountsInTheWindowWhereItPasses(w *world) {
 	w.refused(sec, k)
 	w.wait(sec)
 	w.Equal(2, w.passing(5, k))
+}
+
+func aCancelledHoldLeavesAWindowAsItWas(w *world) {
+	k := w.key("b", ratelimit.PerMinute(10).FixedWindow())
+	w.passes(k.Cost(3))
+	w.cancelled(func() {}, k.Cost(8).HoldUpTo(time.Minute))
+	w.Equal(7, w.left(k))
+
+	w.cancelled(func() { w.passes(k.HoldUpTo(time.Minute)) }, k.Cost(8).HoldUpTo(time.Minute))
+	w.wait(time.Minute)
+	w.Equal(1, w.left(k), "unless a call waits behind it")
+}
+
+func aHoldAllowsForAClockThatSteppedBack(w *world) {
+	k := w.key("b", ratelimit.PerSecond(1))
+	w.passes(k)
+	w.wait(-2 * sec)
+	w.refused(3*sec, k.HoldUpTo(2*sec))
+	w.Equal(3*sec, w.passes(k.HoldUpTo(3*sec)).Held)
 }
 
 func aBatchServesWhatCannotBeShedFirst(w *world) {

@@ -74,21 +74,23 @@ func drawsOnOneKeyAddUp(w *world) {
 	w.refused(200*ms, k, k, k)
 	w.Equal(ratelimit.NeverFits, w.refused(0, k.Cost(3), k.Cost(3)).Reason)
 	w.Equal(2, w.left(k))
+	w.Equal(ratelimit.Shed, w.refused(200*ms, k, k.ShedBelow(0.2)).Reason, "the stricter share holds")
+	w.refused(200*ms, k.HoldUpTo(sec), k.Cost(2))
 }
 
 func aLongChainIsAllOrNone(w *world) {
 	b := w.Bucket("b", ratelimit.PerMinute(3))
 	var draws []ratelimit.Draw
-	for i := range 2400 {
-		draws = append(draws, b.For("app", strconv.Itoa(i%1200)))
+	for i := range 1000 {
+		draws = append(draws, b.For("app", strconv.Itoa(i%500)))
 	}
-	w.passes(draws[1199].Cost(2))
+	w.passes(draws[499].Cost(2))
 	w.refused(20*sec, draws...)
 	w.Equal(3, w.left(draws[0]))
 	w.wait(20 * sec)
 	w.passes(draws...)
 	w.Equal(1, w.left(draws[0]))
-	w.Equal(0, w.left(draws[1199]))
+	w.Equal(0, w.left(draws[499]))
 }
 
 func unlimitedAndZeroDrawsAreSkipped(w *world) {

@@ -13,6 +13,7 @@ var changes = []func(*world){
 	aFasterRateAppliesFromTheNextCall,
 	aSlowerRateAppliesFromTheNextCall,
 	anExcessDrainsAtTheOldRateAndTheRestAtTheNew,
+	anExcessDrainsAtTheNewRateIfThatIsFaster,
 	aLoweredWindowRefusesUntilItEnds,
 	aChangeOfRefillForgivesNothing,
 	theSameOverridesAgainChangeNothing,
@@ -55,6 +56,13 @@ func anExcessDrainsAtTheOldRateAndTheRestAtTheNew(w *world) {
 	w.Equal(114*sec, w.refused(54_600*ms, k).Reset)
 	w.wait(60 * sec)
 	w.Equal(10, w.left(k))
+}
+
+func anExcessDrainsAtTheNewRateIfThatIsFaster(w *world) {
+	b := w.Bucket("b", ratelimit.PerHour(100))
+	w.passes(b.For("k").Cost(100))
+	w.NoError(b.SetLimit(ratelimit.PerSecond(10)))
+	w.refused(9100*ms, b.For("k"))
 }
 
 func aLoweredWindowRefusesUntilItEnds(w *world) {
@@ -130,6 +138,7 @@ var adjustments = []func(*world){
 	aHugeChargeDoesNotWrapAround,
 	aRefundNeverExceedsTheBurst,
 	aRefundNeverEntersALaterWindow,
+	aRefundAfterAHoldGoesToTheWindowThatPaid,
 	aRefundShortensAnExcess,
 	aResetFillsOneKey,
 }
@@ -191,6 +200,17 @@ func aRefundNeverEntersALaterWindow(w *world) {
 	w.passes(k.Cost(6))
 	w.NoError(w.Refund(context.Background(), late, k))
 	w.Equal(4, w.left(k))
+}
+
+func aRefundAfterAHoldGoesToTheWindowThatPaid(w *world) {
+	limit := ratelimit.PerMinute(10).FixedWindow()
+	early, late := w.key("early", limit), w.key("late", limit).Cost(8).HoldUpTo(time.Minute)
+	w.passes(late)
+	d := w.passes(early, late)
+	w.wait(d.Held)
+	w.passes(early.Cost(5))
+	w.NoError(w.Refund(context.Background(), d, early, late))
+	w.Equal([]int{5, 10}, []int{w.left(early), w.left(late)})
 }
 
 func aRefundShortensAnExcess(w *world) {

@@ -158,7 +158,7 @@ func (t *Table) Try(hash uint64, r *token.Rate, cost int64, now token.Time) (o t
 		sl.full, slack, o = r.Try(sl.full, sl.slack(), cost, now)
 		sl.packed, ok = uint64(slack)<<indexBits|sl.index(), true
 	}
-	due := s.Count()
+	due := s.Tally()
 	s.last = now.Mono
 	s.mu.Unlock()
 	if due {
@@ -167,9 +167,9 @@ func (t *Table) Try(hash uint64, r *token.Rate, cost int64, now token.Time) (o t
 	return o, now.Unix(), ok
 }
 
-// Count counts a call on s, which is locked, and reports whether the caller must
+// Tally counts a call on s, which is locked, and reports whether the caller must
 // call [Table.Upkeep] once it holds no lock.
-func (s *Shard) Count() bool {
+func (s *Shard) Tally() bool {
 	s.calls++
 	return s.calls%tidyEvery == 0 || s.forgotten > 0
 }

@@ -77,8 +77,9 @@ func (l *Level) Wait(tokens int64) int64 {
 	return r.wait(l.used.over(room), l.into, l.Now)
 }
 
-// Take uses tokens, however few are left, for a call that passes after wait.
-func (l *Level) Take(tokens, wait int64) {
+// Take uses tokens, however few are left, for a call that passes after wait. It
+// returns them, plus those of earlier windows that the call had to pass over.
+func (l *Level) Take(tokens, wait int64) (taken int64) {
 	r := l.rate
 	cost := r.one
 	if tokens != 1 {
@@ -87,19 +88,37 @@ func (l *Level) Take(tokens, wait int64) {
 	if wait > 0 && r.Window && r == l.limit {
 		// All of the call counts in the window where it passes.
 		if ticks := (wait - l.Now.Lag + l.into) / r.Tick; l.used.ticks <= ticks {
+			tokens += (ticks-l.used.ticks)*r.N + l.used.slack
 			l.used = span{ticks, 0}
 		}
 	}
 	l.used = r.add(l.used, cost)
+	return tokens
 }
 
 // Give returns tokens that were taken at the given Unix time. It does nothing
 // if their window has ended.
-func (l *Level) Give(tokens, takenAt int64) {
+func (l *Level) Give(tokens, takenAt int64) { l.give(l.rate.span(tokens, 0), takenAt) }
+
+// Undo is Give for the whole of a draw that left the key in state s. It returns
+// nothing once a later call waits for tokens, nor those that have come back since.
+func (l *Level) Undo(tokens, takenAt int64, s State) {
+	now := l.State()
+	if l.Wait(0) > 0 && (now.Full > s.Full || now.Full == s.Full && now.Slack < s.Slack) {
+		return
+	}
+	cost := l.rate.span(tokens, 0)
+	if out := (State{Full: s.Full, Rate: l.rate}).used(l.tick + l.into); out.ticks < cost.ticks {
+		cost = out
+	}
+	l.give(cost, takenAt)
+}
+
+func (l *Level) give(tokens span, takenAt int64) {
 	if l.rate.Window && takenAt < l.Now.Unix()-l.into {
 		return
 	}
-	l.used = l.rate.sub(l.used, l.rate.span(tokens, 0))
+	l.used = l.rate.sub(l.used, tokens)
 	if l.rate != l.limit {
 		s := l.State()
 		s.Next = nil // the excess may be gone
@@ -112,10 +131,3 @@ func (l *Level) Clear() { l.Load(State{}, l.limit, l.Now) }
 
 // Advance moves l on by d nanoseconds of the wall clock.
 func (l *Level) Advance(d int64) { l.Load(l.State(), l.limit, l.Now.After(d)) }
-
-// ReservedSince reports whether a call is waiting for tokens that it took after
-// the key was in state s.
-func (l *Level) ReservedSince(s State) bool {
-	now := l.State()
-	return l.Wait(0) > 0 && (now.Full > s.Full || now.Full == s.Full && now.Slack < s.Slack)
-}
