@@ -15,6 +15,7 @@ var ceilings = []func(*world){
 	aCancelledHoldGivesItsTokensBack,
 	aCancelledHoldLeavesLaterCallsTheirTimes,
 	aHeldChainChargesEachBucketOnce,
+	aCancelledChainGivesBackNoTokenThatHasRefilled,
 	aRefusedChainIsNotHeldFirst,
 	aHeldCallCountsInTheWindowWhereItPasses,
 	aCancelledHoldLeavesAWindowAsItWas,
@@ -91,6 +92,16 @@ func aHeldChainChargesEachBucketOnce(w *world) {
 	w.Equal([]int{9, 9}, []int{w.left(ip), w.left(daily)})
 	w.cancelled(func() { w.passes(daily) }, ip, daily, fast)
 	w.Equal([]int{8, 8}, []int{w.left(ip), w.left(daily)})
+}
+
+func aCancelledChainGivesBackNoTokenThatHasRefilled(w *world) {
+	fast, slow := w.key("fast", ratelimit.PerSecond(10)), w.key("slow", ratelimit.PerMinute(1)).HoldUpTo(time.Minute)
+	w.passes(slow)
+	w.cancelled(func() {
+		w.wait(300 * ms)
+		w.passes(fast.Cost(8))
+	}, fast.Cost(5), slow)
+	w.Equal(2, w.left(fast))
 }
 
 func aRefusedChainIsNotHeldFirst(w *world) {
