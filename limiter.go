@@ -98,8 +98,8 @@ func (b *Bucket) Allow(key ...string) bool {
 	return b.limiter.decide(context.Background(), &d, []Draw{draw}) == nil && d.Allowed
 }
 
-// take is the way of every call that draws. It returns the steps that the call
-// reached, in buf if they fit, and how long it was held.
+// take decides any chain, holds it and tells the observer. It returns the steps
+// that the call reached, in buf if they fit, and how long it was held.
 func (l *Limiter) take(ctx context.Context, buf []step, draws []Draw) (steps []step, held time.Duration, err error) {
 	if steps, err = l.chain(ctx, buf, draws); err != nil {
 		return nil, 0, err

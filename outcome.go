@@ -48,11 +48,10 @@ func (l *Limiter) CountUnauthorized(rules ...Rule) func(http.Handler) http.Handl
 // CountFailures returns middleware that counts only the requests that fail, as for
 // a login form. Once a bucket is empty the handler does not run.
 //
-// A request fails if it panics or is answered with a status of 400 or above other
-// than 429, unless the handler says otherwise with [SetFailed].
-// Its tokens are drawn before
-// the handler runs and given back after a success, so guesses sent in parallel
-// cannot exceed the limit.
+// A request fails if it panics or is answered with a status of 400 or above, unless
+// the handler says otherwise with [SetFailed]. Its tokens are drawn before the
+// handler runs and given back after a success, so guesses sent in parallel cannot
+// exceed the limit.
 func (l *Limiter) CountFailures(rules ...Rule) func(http.Handler) http.Handler {
 	rules = checkRules(rules)
 	return func(next http.Handler) http.Handler {
@@ -79,6 +78,7 @@ func (l *Limiter) CountFailures(rules ...Rule) func(http.Handler) http.Handler {
 				undone[i].level.Give(undone[i].taken, undone[i].TakenAt)
 			}
 			l.answer(w, r, res.report, undone, held)
+			res.report.again = max(res.report.again, untilAgain(steps))
 			var status int
 			res.onStatus = func(code int) bool {
 				status = code
@@ -110,5 +110,5 @@ func (v *verdict) failed(status int) bool {
 	if said := v.said.Load(); said != nil {
 		return *said
 	}
-	return status >= http.StatusBadRequest && status != http.StatusTooManyRequests
+	return status >= http.StatusBadRequest // a 429 too: it may stand for a 401
 }

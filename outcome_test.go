@@ -86,7 +86,7 @@ func TestOnlyFailuresAreCounted(t *testing.T) {
 		"no answer":             {func(http.ResponseWriter, *http.Request) {}, 0},
 		"a redirect":            {answering(303), 0},
 		"400":                   {answering(400), 1},
-		"429":                   {answering(429), 0},
+		"429":                   {answering(429), 1},
 		"500":                   {answering(500), 1},
 		"a panic":               {func(http.ResponseWriter, *http.Request) { panic("handler") }, 1},
 		"200 that is a failure": {says(true, 200), 1},
@@ -150,4 +150,11 @@ func TestCountingFailuresJoinsTheOneSetOfHeaders(t *testing.T) {
 	a := get(g.CountFailures(g.Bucket("login", ratelimit.PerMinute(50)).By(everyone))(g.limiting("inner", ratelimit.PerMinute(60))(upstream)))
 	assert.Equal(t, "login inner", a.buckets())
 	a.shows(t, "7", "0", "9")
+}
+
+func TestTheWaitOfALaterRefusalCoversTheFailureThatItIs(t *testing.T) {
+	g := newRig(t)
+	h := g.CountFailures(g.Bucket("login", ratelimit.PerHour(1)).By(everyone))(g.limiting("inner", ratelimit.PerSecond(1))(ok))
+	get(h)
+	assert.Equal(t, "3600", get(h).header.Get("Retry-After"))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -41,10 +42,13 @@ type flight struct {
 	keys     int
 	sent     bool // a sender has it
 
-	ctx   context.Context // done once the results below are final
-	land  context.CancelFunc
-	timer *time.Timer
+	result atomic.Pointer[result] // set once
+	ctx    context.Context        // done once result is set
+	land   context.CancelFunc
+	timer  *time.Timer
+}
 
+type result struct {
 	replies []string
 	err     error
 }
@@ -107,13 +111,14 @@ func (t ticket) wait(ctx context.Context) (string, error) {
 	case <-ctx.Done():
 		return "", ctx.Err()
 	}
-	if t.flight.err != nil {
-		return "", t.flight.err
-	}
-	if t.flight.replies[t.place] == "" {
+	switch r := t.flight.result.Load(); {
+	case r.err != nil:
+		return "", r.err
+	case r.replies[t.place] == "":
 		return "", errMoving
+	default:
+		return r.replies[t.place], nil
 	}
-	return t.flight.replies[t.place], nil
 }
 
 // send runs flights until there are none, or one has timed out.
@@ -151,7 +156,7 @@ func (n *node) fly(f *flight) bool {
 	if n.open == f {
 		n.open = nil
 	}
-	f.sent = f.ctx.Err() == nil
+	f.sent = f.result.Load() == nil
 	n.mu.Unlock()
 	if !f.sent {
 		return true
@@ -165,7 +170,7 @@ func (n *node) fly(f *flight) bool {
 
 // finish gives f its results, unless it has them. The caller holds n.mu.
 func (n *node) finish(f *flight, replies []string, err error) bool {
-	if f.ctx.Err() != nil {
+	if f.result.Load() != nil {
 		return false
 	}
 	if n.open == f {
@@ -174,7 +179,7 @@ func (n *node) finish(f *flight, replies []string, err error) bool {
 	if err != nil {
 		n.fail(err, f.requests[0].keys[0])
 	}
-	f.replies, f.err = replies, err
+	f.result.Store(&result{replies, err})
 	f.timer.Stop()
 	f.land()
 	return true

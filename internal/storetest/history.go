@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"math"
+	"sync"
 	"testing"
 	"time"
 
@@ -13,12 +14,18 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// Check runs a property with a fixed seed, unless -rapid.seed gives another.
+// seed fixes the seed of every property, unless -rapid.seed gives another.
+var seed = sync.OnceValue(func() error {
+	if flag.Lookup("rapid.seed").Value.String() != "0" {
+		return nil
+	}
+	return flag.Set("rapid.seed", "1")
+})
+
+// Check runs a property with a fixed seed.
 func Check(t *testing.T, property func(*rapid.T)) {
 	t.Helper()
-	if flag.Lookup("rapid.seed").Value.String() == "0" {
-		require.NoError(t, flag.Set("rapid.seed", "1"))
-	}
+	require.NoError(t, seed())
 	rapid.Check(t, property)
 }
 
