@@ -3,6 +3,7 @@ package ratelimit_test
 import (
 	"context"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -147,5 +148,32 @@ func TestADirectCallAllocatesNothing(t *testing.T) {
 			_, _ = l.Take(context.Background(), a.For("k").ShedBelow(0.1))
 			_, _ = l.Take(context.Background(), a.For("k"), a.For("j").Cost(2), b.For("k"))
 		}))
+	}
+}
+
+func TestInputPastALimitCostsLittleMemory(t *testing.T) {
+	a := newAPI(t)
+	post := func(body string) func() {
+		r := request("POST /", body, "Key: k")
+		r.ContentLength = -1
+		return func() { serve(a.Enforcer.Handler(ok), r) }
+	}
+	forwarded, proxied := from("10.0.0.1:1", "X-Forwarded-For: "+strings.Repeat("10.0.0.2,", 1<<17)), ratelimit.New(trusting)
+	draws := slices.Repeat([]ratelimit.Draw{a.Send.For("k")}, 1_000_000)
+	for name, c := range map[string]struct {
+		call func()
+		most uint64
+	}{
+		"a body of 64 MiB":            {post(strings.Repeat(" ", 64<<20)), 5 << 20},
+		"1 MB of nesting":             {post(`{"tag":` + strings.Repeat(`{"a":`, 200_000)), 16 << 20},
+		"100,000 segments":            {post(segments(100_000)), 5 << 20},
+		"a forwarding header of 1 MB": {func() { proxied.ClientIP(forwarded) }, 64 << 10},
+		"a batch of a million":        {func() { _, _ = a.TakeBatch(t.Context(), draws...) }, 64 << 10},
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		c.call()
+		runtime.ReadMemStats(&after)
+		assert.Less(t, after.TotalAlloc-before.TotalAlloc, c.most, name)
 	}
 }

@@ -27,7 +27,7 @@ func WithClock(c Clock) Option {
 
 const defaultMaxKeys = 1_100_000
 
-// WithMaxKeys bounds the keys that each bucket holds in memory, at about 33 bytes
+// WithMaxKeys bounds the keys that each bucket holds in memory, at about 35 bytes
 // each. The default is 1,100,000. Near the bound a bucket forgets the keys nearest
 // to full, and says so in the log and to the observer. It never refuses a new key.
 func WithMaxKeys(n int) Option {
