@@ -29,6 +29,7 @@ type section struct {
 
 var sections = []section{
 	{"memory", memoryTable},
+	{"floors", floorsTable},
 	{"footprint", footprintTable},
 	{"redis", redisTable},
 	{"load", loadTable},

@@ -16,11 +16,15 @@ type path struct {
 	setUp func() op
 }
 
+func (p path) time() result {
+	return race(p.name, plan{procs: 1, callers: 1, duration: 60 * time.Millisecond}, shared(p.setUp))[0]
+}
+
 func pathsTable(selected func(string) bool) string {
 	t := newTable("Call", "Time", "Allocations", "Bytes")
 	for _, p := range slices.Concat(directPaths(), httpPaths(), bodyPaths(), packagePaths()) {
 		if selected(p.name) {
-			r := race(p.name, plan{procs: 1, callers: 1, duration: 60 * time.Millisecond}, shared(p.setUp))[0]
+			r := p.time()
 			t.row(p.name, nanoseconds(r.ns), fmt.Sprintf("%.0f", r.allocs), fmt.Sprintf("%.0f", r.bytes))
 		}
 	}

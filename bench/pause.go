@@ -3,6 +3,7 @@ package main
 import (
 	"log"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
@@ -21,16 +22,15 @@ func pauseTable(selected func(string) bool) string {
 	if !selected("") {
 		return ""
 	}
-	keys := addresses(scaled(3_000_000))
-	third := len(keys) / 3
+	million := scaled(1_000_000)
 	phases := []struct {
-		name string
-		keys []string
-		by   time.Duration
+		name     string
+		from, to int // the numbers of its keys
+		by       time.Duration
 	}{
-		{"grows to 1,000,000 keys", keys[:third], 0},
-		{"takes 2,000,000 more, at its bound", keys[third:], 0},
-		{"shrinks again", keys[:third/10], 24 * time.Hour},
+		{"grows to 1,000,000 keys", 0, million, 0},
+		{"takes 2,000,000 more, at its bound", million, 3 * million, 0},
+		{"shrinks again", 0, million / 10, 24 * time.Hour},
 	}
 	tails, slowest := make([][]time.Duration, len(phases)), make([][]time.Duration, len(phases))
 	for range rounds() {
@@ -38,8 +38,9 @@ func pauseTable(selected func(string) bool) string {
 		b := ratelimit.New(ratelimit.WithClock(c)).Bucket("b", ratelimit.PerHour(5))
 		for i, phase := range phases {
 			c.by = phase.by
-			took := make([]time.Duration, len(phase.keys))
-			for j, key := range phase.keys {
+			took := make([]time.Duration, phase.to-phase.from)
+			for j := range took {
+				key := strconv.Itoa(phase.from + j)
 				start := time.Now()
 				if !b.Allow(key) {
 					log.Panic("a new key was refused")

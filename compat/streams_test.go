@@ -1,4 +1,3 @@
-//nolint:thelper // the funcs given to behindEachGuard are subtests
 package compat
 
 import (

@@ -89,6 +89,18 @@ func TestBatchedServersRefuseNothingUnderTheLimitAndLittleGetsPastIt(t *testing.
 	}
 }
 
+func TestLittleGetsPastABatchedLimitThatRefills(t *testing.T) {
+	const burst = 4000
+	for _, n := range []int{2, 8, 48} {
+		f := newFleet(t, n, ratelimit.PerSecond(burst))
+		start, passed := time.Now(), 0
+		for calls := 0; calls-passed < 5*burst && calls < 50*burst; calls += burst {
+			passed += f.run(burst, plain)
+		}
+		assert.LessOrEqual(t, float64(passed), burst*(1.025+time.Since(start).Seconds()), n)
+	}
+}
+
 func TestOneBatchedServerIsExactAndRarelyAsks(t *testing.T) {
 	f := newFleet(t, 1, slowly(10_800))
 	s, k := f.servers[0], f.buckets[0].For("k")

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -186,6 +187,19 @@ func TestCallersWhoGiveUpEarlyStillRevealAnOutage(t *testing.T) {
 		}
 		late := context.DeadlineExceeded
 		assert.Equal(t, []error{late, late, late, nil, nil}, errs)
+	})
+}
+
+func TestTheQueueToASilentStoreIsBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer(t, redisstore.New(silent(t), hasty))
+		draws := slices.Repeat([]ratelimit.Draw{s.Bucket("b", ratelimit.PerDay(10)).For("k")}, 32)
+		for range 2000 {
+			go func() { _, _ = s.TakeBatch(t.Context(), draws...) }()
+		}
+		synctest.Wait()
+		require.ErrorContains(t, s.store.Outage(), "too many calls are waiting")
+		assert.Greater(t, s.saw(ratelimit.EventFallback), 1990, "and those in it are let go at once")
 	})
 }
 
