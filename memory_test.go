@@ -93,6 +93,19 @@ func TestFullKeysMakeRoomBeforeAnyIsForgotten(t *testing.T) {
 	assert.Empty(t, g.log.String())
 }
 
+func TestAKeyOverALoweredLimitIsKeptUntilItIsFullUnderTheNewOne(t *testing.T) {
+	g := newRig(t, ratelimit.WithMaxKeys(100))
+	b := g.Bucket("b", ratelimit.PerMinute(1000))
+	g.take(b.For("k").Cost(1000))
+	require.NoError(t, b.SetLimit(ratelimit.PerHour(100)))
+	require.False(t, b.Allow("k"))
+	for range 3 { // past the minute in which the old limit would have filled it
+		g.clock.Add(30 * time.Second)
+		flood(t, b, 500)
+	}
+	assert.Equal(t, 1, g.left(b.For("k")))
+}
+
 func TestTenMillionKeysStayUnder64MBAndMemoryFallsBack(t *testing.T) {
 	keys := 10_000_000
 	if raceEnabled {
