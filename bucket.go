@@ -73,9 +73,8 @@ func Batched() BucketOption { return func(b *Bucket) { b.batched = true } }
 // is not 1 to 64 printable ASCII characters.
 func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket {
 	unprintable := func(r rune) bool { return r < ' ' || r > '~' }
-	if strings.TrimSpace(name) == "" || len(name) > 64 || strings.ContainsFunc(name, unprintable) {
-		panic(fmt.Sprintf(`ratelimit: bucket name %q: write 1 to 64 printable ASCII characters, as in "send"`, name))
-	}
+	need(strings.TrimSpace(name) != "" && len(name) <= 64 && !strings.ContainsFunc(name, unprintable),
+		`bucket name %q: write 1 to 64 printable ASCII characters, as in "send"`, name)
 	b := &Bucket{limiter: l, name: name, seed: maphash.MakeSeed()}
 	for _, opt := range opts {
 		opt(b)
@@ -90,9 +89,8 @@ func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket
 	if err := b.SetLimit(limit); err != nil {
 		panic(err.Error())
 	}
-	if _, taken := l.names.LoadOrStore(name, struct{}{}); taken {
-		panic(fmt.Sprintf("ratelimit: bucket %q is declared twice: keep the first *Bucket, or choose another name", name))
-	}
+	_, taken := l.names.LoadOrStore(name, struct{}{})
+	need(!taken, "bucket %q is declared twice: keep the first *Bucket, or choose another name", name)
 	l.notify(Event{Kind: EventDeclared, Bucket: b})
 	return b
 }

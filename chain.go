@@ -159,7 +159,7 @@ func apply(op store.Op, steps []step) (reached int) {
 			refused = isRefused(steps[:reached])
 		}
 	}
-	if op == store.Take || op == store.Each {
+	if op.Draws() {
 		for i := range steps[:reached] {
 			if s := &steps[i]; s.refusal == 0 && (!refused || s.quota.bucket.countRefused) {
 				s.charged, s.taken, s.TakenAt = true, s.level.Take(s.Cost, s.wait), s.level.Now.Unix()+s.wait

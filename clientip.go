@@ -46,8 +46,10 @@ func WithIPv6Prefix(bits int) Option {
 
 // ClientIP returns the key of r's client: the [Limiter.AddrKey] of its [Limiter.ClientAddr].
 func (l *Limiter) ClientIP(r *http.Request) string {
-	if host := publicIPv4(r.RemoteAddr); host != "" && l.proxies.ranges == nil {
-		return host
+	if l.proxies.ranges == nil {
+		if host := publicIPv4(r.RemoteAddr); host != "" {
+			return host
+		}
 	}
 	addr, text := l.client(r)
 	if addr.Is4() && !strings.Contains(text, ":") {

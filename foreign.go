@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/field"
 )
 
 // maxForeign is the most items or values read of each header that another wrote.
@@ -52,7 +54,7 @@ type figures struct{ limit, remaining, reset, unix int64 }
 
 // eachFigures yields the figures in h that are not ours. A server may send the
 // plain headers, those with X-, or both.
-func eachFigures(h http.Header, fields []field, ours *values, now int64, yield func(figures)) {
+func eachFigures(h http.Header, fields []header, ours *values, now int64, yield func(figures)) {
 	for back := 1; back <= maxForeign; back++ {
 		plain, plainOK, morePlain := parseFigures(h, fields[1:4], back, ours)
 		x, xOK, moreX := parseFigures(h, fields[4:7], back, ours)
@@ -78,11 +80,11 @@ func eachFigures(h http.Header, fields []field, ours *values, now int64, yield f
 // parseFigures reads a limit, a remaining and a reset header, each at the given
 // place from its end. They are found if the first two are there, and are theirs if
 // those parse and one of the three differs from ours.
-func parseFigures(h http.Header, fields []field, back int, ours *values) (f figures, theirs, found bool) {
+func parseFigures(h http.Header, fields []header, back int, ours *values) (f figures, theirs, found bool) {
 	var numbers [3]int64
 	valid := true
-	for i, field := range fields {
-		v := h[field.name]
+	for i, header := range fields {
+		v := h[header.name]
 		if len(v) < back {
 			if i < 2 {
 				return f, false, false
@@ -91,7 +93,7 @@ func parseFigures(h http.Header, fields []field, back int, ours *values) (f figu
 		}
 		var ok bool
 		numbers[i], ok = parseNumber(v[len(v)-back])
-		valid, theirs = valid && (ok || i == 2), theirs || v[len(v)-back] != ours[field.value]
+		valid, theirs = valid && (ok || i == 2), theirs || v[len(v)-back] != ours[header.value]
 	}
 	return figures{limit: numbers[0], remaining: numbers[1], reset: numbers[2]}, valid && theirs, true
 }
@@ -122,20 +124,11 @@ func parseNumber(text string) (int64, bool) {
 func eachItem(lines []string, yield func(item string)) {
 	n := 0
 	for _, line := range lines {
-		start, inQuotes := 0, false
-		for i := 0; i <= len(line) && n < maxForeign; i++ {
-			switch {
-			case i == len(line) || line[i] == ',':
-				if item := strings.TrimSpace(line[start:i]); !inQuotes {
-					if start = i + 1; item != "" {
-						n++
-						yield(item)
-					}
-				}
-			case line[i] == '"':
-				inQuotes = !inQuotes
-			case line[i] == '\\' && inQuotes:
-				i++
+		for more := true; more && n < maxForeign; {
+			var item string
+			if item, line, more = field.Cut(line, ','); item != "" {
+				n++
+				yield(item)
 			}
 		}
 	}

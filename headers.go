@@ -33,13 +33,13 @@ const (
 // A style is a HeaderStyle, or with custom set a user's own.
 type style struct {
 	kind    HeaderStyle
-	fields  []field
+	fields  []header
 	refusal func(http.ResponseWriter, *http.Request, Decision)
 	custom  func(http.Header, Decision)
 }
 
-// A field is a header's name, in Go's canonical case, and its index in values.
-type field struct {
+// A header is a name, in Go's canonical case, and the index of its text in values.
+type header struct {
 	name  string
 	value int
 }
@@ -63,13 +63,13 @@ const (
 )
 
 var styles = [...]style{
-	{kind: HeadersDefault, refusal: messageRefusal, fields: []field{
+	{kind: HeadersDefault, refusal: messageRefusal, fields: []header{
 		{policyHeader, policyValue},
 		{"Ratelimit-Limit", limitValue}, {"Ratelimit-Remaining", remainingValue}, {"Ratelimit-Reset", resetValue},
 		{"X-Ratelimit-Limit", limitValue}, {"X-Ratelimit-Remaining", remainingValue}, {"X-Ratelimit-Reset", timeValue},
 	}},
-	{kind: HeadersIETF, refusal: problemRefusal, fields: []field{{policyHeader, policyValue}, {draftHeader, draftValue}}},
-	{kind: HeadersOnRefusal, refusal: messageRefusal, fields: []field{{"X-Ratelimit-Limit", limitValue}, {"X-Ratelimit-Window", timeValue}}},
+	{kind: HeadersIETF, refusal: problemRefusal, fields: []header{{policyHeader, policyValue}, {draftHeader, draftValue}}},
+	{kind: HeadersOnRefusal, refusal: messageRefusal, fields: []header{{"X-Ratelimit-Limit", limitValue}, {"X-Ratelimit-Window", timeValue}}},
 	{kind: HeadersNone, refusal: messageRefusal},
 }
 
@@ -111,7 +111,7 @@ func (s *style) policyItem(name string, limit Limit) string {
 
 var quoter = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 
-// quoted returns printable ASCII as a string of RFC 9651, which is one of JSON too.
+// quoted returns printable ASCII as a string of RFC 9651.
 func quoted(text string) string { return `"` + quoter.Replace(text) + `"` }
 
 // describe sets the values, other than the policy, that report d.

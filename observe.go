@@ -83,9 +83,9 @@ func (k EventKind) String() string {
 	return names[k]
 }
 
-// WithObserver calls observe for each [Event]. It runs on the caller's goroutine,
-// with no lock held, so it must be quick and safe for concurrent use. A limiter may
-// have several observers.
+// WithObserver calls observe for each [Event], on the goroutine of the call that
+// caused it; only the end of an outage may have none. So observe must be quick and
+// safe for concurrent use. It may call the limiter. A limiter may have several observers.
 func WithObserver(observe func(Event)) Option {
 	need(observe != nil, "WithObserver(nil): pass a function, or leave the option out")
 	return func(l *Limiter) { l.observers = append(l.observers, observe) }

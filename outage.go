@@ -47,13 +47,13 @@ func (s *step) noteFallback() {
 // noteOutage tells the operator, once, that an outage has begun or ended.
 func (l *Limiter) noteOutage() {
 	if l.storeDown.Load() != (l.store.Outage() != nil) && l.telling.TryLock() {
+		defer l.telling.Unlock()
 		l.tell()
 	}
 }
 
-// tell does the work of noteOutage. It unlocks l.telling.
+// tell does the work of noteOutage. The caller holds l.telling.
 func (l *Limiter) tell() {
-	defer l.telling.Unlock()
 	switch err := l.store.Outage(); {
 	case l.storeDown.Swap(err != nil) == (err != nil):
 	case err != nil:
@@ -61,6 +61,7 @@ func (l *Limiter) tell() {
 		l.notify(Event{Kind: EventStoreDown, Err: err})
 		l.store.AfterOutage(func() { // there may be no call to notice the end
 			l.telling.Lock()
+			defer l.telling.Unlock()
 			l.tell()
 		})
 	default:

@@ -139,15 +139,15 @@ func (w *response) ReadFrom(src io.Reader) (n int64, err error) {
 			return n, err
 		}
 	}
-	var dst io.Writer = w.ResponseWriter
-	if w.dropping {
-		dst = io.Discard
+	var rest int64
+	switch rf, ok := w.ResponseWriter.(io.ReaderFrom); {
+	case w.dropping:
+		rest, err = io.Copy(io.Discard, src)
+	case ok: // io.Copy would prefer src's WriteTo
+		rest, err = rf.ReadFrom(src)
+	default:
+		rest, err = io.Copy(w.ResponseWriter, src)
 	}
-	copyRest := io.Copy
-	if rf, ok := dst.(io.ReaderFrom); ok { // io.Copy would prefer src's WriteTo
-		copyRest = func(io.Writer, io.Reader) (int64, error) { return rf.ReadFrom(src) }
-	}
-	rest, err := copyRest(dst, src)
 	return n + rest, err
 }
 

@@ -3,6 +3,8 @@ package client
 import (
 	"strconv"
 	"strings"
+
+	"github.com/ratelimit/ratelimit/internal/field"
 )
 
 // An item is a member of RateLimit-Policy or RateLimit, in either grammar. Each number may be absent.
@@ -22,7 +24,7 @@ func eachItem(lines []string, f func(item)) bool {
 		}
 		for more := true; more; n++ {
 			var member string
-			member, line, more = cutUnquoted(line, ',')
+			member, line, more = field.Cut(line, ',')
 			it, ok := readItem(member)
 			if !ok || n == maxBuckets {
 				return false
@@ -34,7 +36,7 @@ func eachItem(lines []string, f func(item)) bool {
 }
 
 func readItem(member string) (item, bool) {
-	head, params, more := cutUnquoted(member, ';')
+	head, params, more := field.Cut(member, ';')
 	it := item{quota: integer(head), window: absent, remaining: absent}
 	it.burst = it.quota // the older grammar's default
 	ok := it.quota != absent
@@ -48,7 +50,7 @@ func readItem(member string) (item, bool) {
 	}
 	for ok && more {
 		var param string
-		param, params, more = cutUnquoted(params, ';')
+		param, params, more = field.Cut(params, ';')
 		switch key, value, _ := strings.Cut(param, "="); key {
 		case "q":
 			it.quota = number(value)
@@ -68,26 +70,6 @@ func readItem(member string) (item, bool) {
 		}
 	}
 	return it, ok
-}
-
-// cutUnquoted cuts s at the first sep outside quotes, and trims the part before it. That part is "", which no
-// caller accepts, if a quote is left open.
-func cutUnquoted(s string, sep byte) (before, after string, found bool) {
-	quoted := false
-	for i := 0; i < len(s); i++ {
-		switch c := s[i]; {
-		case c == '"':
-			quoted = !quoted
-		case c == '\\' && quoted:
-			i++
-		case c == sep && !quoted:
-			return strings.TrimSpace(s[:i]), s[i+1:], true
-		}
-	}
-	if quoted {
-		return "", "", false
-	}
-	return strings.TrimSpace(s), "", false
 }
 
 // text returns the content of a string or token.

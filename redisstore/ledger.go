@@ -28,6 +28,9 @@ const (
 // Redis gives while loans are open.
 func pool(r *token.Rate) int64 { return r.Burst / 80 }
 
+// margin returns how near to empty or to a shedding threshold counting is exact.
+func margin(r *token.Rate) int64 { return 2 * pool(r) }
+
 // A ledger answers calls on batched buckets without a round trip where it can:
 // from tokens that it has drawn ahead, or from a refusal that still stands.
 // A server that dies has paid for its loans, so nothing goes uncounted.
@@ -71,11 +74,9 @@ func (s *sighting) load(level *token.Level, rate *token.Rate) time.Duration {
 	return age
 }
 
-func isDraw(op store.Op) bool { return op == store.Take || op == store.Each }
-
 // answer decides c from the ledger alone, if every step that it reaches can be.
 func (g *ledger) answer(c *store.Call) bool {
-	if !isDraw(c.Op) || !c.Steps[0].Batched {
+	if !c.Op.Draws() || !c.Steps[0].Batched {
 		return false
 	}
 	g.mu.Lock()
@@ -116,7 +117,7 @@ func (a *account) covers(s *store.Step) bool {
 		return false
 	}
 	var level token.Level
-	if a.borrowed.load(&level, a.rate) >= loanLife || s.Reserve > 0 && level.Left() < s.Reserve+2*pool(a.rate) {
+	if a.borrowed.load(&level, a.rate) >= loanLife || s.Reserve > 0 && level.Left() < s.Reserve+margin(a.rate) {
 		return false
 	}
 	level.Give(a.loan.unspent, a.loan.madeAt)
@@ -144,7 +145,7 @@ func (g *ledger) prepare(op store.Op, steps []step) (asks bool) {
 	if !anyBatched(steps) {
 		return false
 	}
-	borrow := isDraw(op) && !slices.ContainsFunc(steps, func(s step) bool { return !s.Batched })
+	borrow := op.Draws() && !slices.ContainsFunc(steps, func(s step) bool { return !s.Batched })
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for i := range steps {
@@ -156,8 +157,7 @@ func (g *ledger) prepare(op store.Op, steps []step) (asks bool) {
 	for i := range slices.Backward(steps) { // the last step on a key sees what a batch leaves
 		s, a := &steps[i], g.accounts[steps[i].Hash]
 		if borrow && a != nil && !a.borrowing && 2*s.Cost <= pool(s.Rate) {
-			// No loan is made near empty or near a threshold, so counting there is exact.
-			s.want, s.keep = max(2*a.demand, 1), a.reserve+2*pool(s.Rate)
+			s.want, s.keep = max(2*a.demand, 1), a.reserve+margin(s.Rate)
 			a.borrowing, a.demand, asks = true, 0, true
 		}
 	}
@@ -186,7 +186,7 @@ func (g *ledger) record(op store.Op, steps []step, answered bool) {
 		if answered && !s.reached {
 			g.giveBack(s.name, s.Rate, s.settle)
 		}
-		if !s.Batched || !s.reached || !isDraw(op) {
+		if !s.Batched || !s.reached || !op.Draws() {
 			continue
 		}
 		borrowed := loan{s.Now.Mono, s.borrowed, s.borrowed}

@@ -2,12 +2,13 @@ package reuse
 
 import (
 	"crypto/sha256"
-	"encoding/binary"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/maypok86/otter/v2"
+
+	"github.com/ratelimit/ratelimit/internal/store"
 )
 
 // A digest stands for a key. It is cryptographic, because a client that found a
@@ -18,11 +19,7 @@ func digestOf(key Key) digest {
 	if len(key) == 0 {
 		return digest{}
 	}
-	b := make([]byte, 0, 256)
-	for _, part := range key {
-		b = append(binary.AppendUvarint(b, uint64(len(part))), part...)
-	}
-	sum := sha256.Sum256(b)
+	sum := sha256.Sum256(store.AppendParts(make([]byte, 0, 256), key...))
 	return digest(sum[:])
 }
 

@@ -9,12 +9,14 @@ type Key struct {
 }
 
 // Join returns parts as one text: each part after its length as a uvarint.
-func Join(parts []string) string {
-	b := make([]byte, 0, 128)
+func Join(parts []string) string { return string(AppendParts(make([]byte, 0, 128), parts...)) }
+
+// AppendParts appends parts to b, as Join makes them.
+func AppendParts(b []byte, parts ...string) []byte {
 	for _, part := range parts {
-		b = appendPart(b, part)
+		b = append(binary.AppendUvarint(b, uint64(len(part))), part...)
 	}
-	return string(b)
+	return b
 }
 
 // Split returns the key that Join made text from.
@@ -34,11 +36,7 @@ func (k Key) Parts() []string {
 }
 
 // Append appends the parts to b, as Join makes them.
-func (k Key) Append(b []byte) []byte { return append(appendPart(b, k.First), k.Rest...) }
-
-func appendPart(b []byte, part string) []byte {
-	return append(binary.AppendUvarint(b, uint64(len(part))), part...)
-}
+func (k Key) Append(b []byte) []byte { return append(AppendParts(b, k.First), k.Rest...) }
 
 // NewKey returns the key of the given parts. No parts are one empty part.
 func NewKey(parts []string) Key { return Split(Join(parts)) }

@@ -41,6 +41,9 @@ const (
 	Reset            // make the key full
 )
 
+// Draws reports whether op charges the steps that have room.
+func (op Op) Draws() bool { return op == Take || op == Each }
+
 // Together reports whether op decides its steps as one. Their keys are then
 // distinct. Other operations go through their steps one by one.
 func (op Op) Together() bool { return op == Take || op == Peek }
