@@ -1,72 +1,77 @@
 package ratelimit
 
 import (
+	"context"
 	"fmt"
-	"hash/maphash"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/table"
-	"github.com/ratelimit/ratelimit/internal/token"
+	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/key"
+	"github.com/ratelimit/ratelimit/internal/response"
+	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// A Bucket applies a limit to each key on its own. A new key starts full.
-// Declare one with [Limiter.Bucket]. It is safe for concurrent use.
+// A Bucket applies a limit to each key on its own. A key is whatever is counted
+// apart, such as an address or a customer, and it starts with all of its tokens.
+// Declare a bucket with [Limiter.Bucket]. It is safe for concurrent use.
 type Bucket struct {
 	limiter *Limiter
-	name    string
-	seed    maphash.Seed
-	keys    table.Table
-	mirror  *mirror // with a shared store, of which keys is then a copy
+	limits  atomic.Pointer[limits]
+	bit     uint64 // one bit, which few other buckets have; it shows quickly that a chain repeats no bucket
 
-	countRefused, shadow, batched bool
+	onePart, manyParts drawOptions // of the draws that For returns
 
-	onePart, manyParts marks // of the draws that For returns
-	recent             [8]atomic.Pointer[marks]
-	marked             atomic.Uint32 // how many of those were made
+	engine engine.Bucket
 
-	quotas     atomic.Pointer[quotas]
-	changing   sync.Mutex // held while quotas is replaced
-	forgetting throttle   // of the log line about forgotten keys
+	recent      [8]atomic.Pointer[drawOptions] // of draws that hold or shed
+	optionsMade atomic.Uint32                  // picks the place in recent for the next
+
+	changing     sync.Mutex // held while limits is replaced
+	forgottenLog throttle   // of the line about forgotten keys
 }
 
-// quotas are a bucket's limits at one moment. They are replaced, never changed.
-type quotas struct {
-	base      *quota
-	overrides map[string]*quota
+// limits are a bucket's limits at one moment. They are replaced, never changed.
+type limits struct {
+	base      *bucketLimit
+	overrides map[string]*bucketLimit
 }
 
-// A quota is a limit, prepared for use in one bucket.
-type quota struct {
-	Limit
-	bucket *Bucket
-	rate   token.Rate
-
-	burstText string
-	policy    string // its item in RateLimit-Policy
-	listed    atomic.Pointer[listing]
+// A bucketLimit is a [Limit] prepared for use in one bucket.
+type bucketLimit struct {
+	engine.Limit
+	spec    Limit
+	bucket  *Bucket
+	maxHold time.Duration
+	headers response.Limit
 }
 
-// A BucketOption configures a [Bucket].
-type BucketOption func(*Bucket)
+// ownerOf returns the bucketLimit that limit is a part of.
+func ownerOf(limit *engine.Limit) *bucketLimit { return limit.Owner.(*bucketLimit) }
 
-// CountRefused makes a bucket keep its charge when a later bucket in the same
-// call refuses, or the call is cancelled while held. By default such a call costs nothing.
-func CountRefused() BucketOption { return func(b *Bucket) { b.countRefused = true } }
+// A BucketOption configures a [Bucket] as [Limiter.Bucket] declares it.
+type BucketOption func(*bucketSettings)
 
-// Shadow makes a bucket count as usual and tell the observer what it would
-// refuse, but refuse, hold and advertise nothing. Use it to try out a limit.
-func Shadow() BucketOption { return func(b *Bucket) { b.shadow = true } }
+type bucketSettings struct{ countRefused, shadow, batched bool }
+
+// CountRefused makes a bucket keep its charge when a later bucket in the same call
+// refuses, or when the call is cancelled while it is held for another bucket. By
+// default such a call costs nothing.
+func CountRefused() BucketOption { return func(s *bucketSettings) { s.countRefused = true } }
+
+// Shadow makes a bucket count as usual and tell the observer what it would refuse.
+// It refuses and holds nothing, and is left out of headers and decisions. Use it to
+// try out a limit.
+func Shadow() BucketOption { return func(s *bucketSettings) { s.shadow = true } }
 
 // Batched lets a bucket in a shared store answer most calls without a round trip,
 // from tokens that it draws ahead. Up to 2.5 % of the burst may then get past the
 // limit, and Remaining is approximate. It has no effect in memory.
-func Batched() BucketOption { return func(b *Bucket) { b.batched = true } }
+func Batched() BucketOption { return func(s *bucketSettings) { s.batched = true } }
 
 // Bucket declares a bucket. Its name appears in headers, metrics and a shared
 // store's keys. It panics if the limit is not valid, or if the name is taken or
@@ -75,37 +80,80 @@ func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket
 	unprintable := func(r rune) bool { return r < ' ' || r > '~' }
 	need(strings.TrimSpace(name) != "" && len(name) <= 64 && !strings.ContainsFunc(name, unprintable),
 		`bucket name %q: write 1 to 64 printable ASCII characters, as in "send"`, name)
-	b := &Bucket{limiter: l, name: name, seed: maphash.MakeSeed()}
+	var s bucketSettings
 	for _, opt := range opts {
-		opt(b)
+		need(opt != nil, "bucket %q: a BucketOption is nil: leave it out", name)
+		opt(&s)
 	}
-	b.keys.MaxKeys, b.keys.Forgot = l.maxKeys, b.forgot
-	if l.store != nil {
-		b.mirror = new(mirror)
-	}
-	quick := l.store == nil && !b.shadow
-	b.onePart, b.manyParts = marks{bucket: b, quick: quick}, marks{bucket: b, quick: quick, joined: true}
-	b.quotas.Store(&quotas{})
+	b := &Bucket{limiter: l, engine: engine.Bucket{Name: name, CountRefused: s.countRefused, Shadow: s.shadow, Batched: s.batched}}
+	b.onePart, b.manyParts = drawOptions{bucket: b, limiter: l}, drawOptions{bucket: b, limiter: l, joined: true}
+	l.engine.Declare(&b.engine, b.forgot)
+	b.limits.Store(&limits{})
 	if err := b.SetLimit(limit); err != nil {
 		panic(err.Error())
 	}
-	_, taken := l.names.LoadOrStore(name, struct{}{})
+
+	l.mu.Lock()
+	taken := l.names[name]
+	if !taken {
+		b.bit = 1 << (len(l.buckets) % 64)
+		l.names[name], l.buckets = true, append(l.buckets, b)
+	}
+	l.mu.Unlock()
 	need(!taken, "bucket %q is declared twice: keep the first *Bucket, or choose another name", name)
 	l.notify(Event{Kind: EventDeclared, Bucket: b})
 	return b
 }
 
 // Name returns the name that b was declared with.
-func (b *Bucket) Name() string { return b.name }
+func (b *Bucket) Name() string { return b.engine.Name }
 
-// Len returns how many keys b holds in this process's memory. That includes
-// keys that are full again and have not been cleared away yet.
-func (b *Bucket) Len() int { return b.keys.Len() }
+// Len returns how many keys b holds in this process's memory. That includes keys
+// whose tokens are all back, until they are cleared away.
+func (b *Bucket) Len() int { return b.engine.Len() }
 
-// Limit returns the limit in force for a key: its override, or else the bucket's own.
+// Allow draws one token for a key and reports whether it was admitted. It is false
+// if [Limiter.Take] would return an error, as for a nil bucket. With a shared store
+// it may wait for as long as the store's timeout.
+func (b *Bucket) Allow(key ...string) bool {
+	if b == nil {
+		return false
+	}
+	allowed, _ := b.limiter.decide(context.Background(), engine.Take, []Draw{b.For(key...)}, nil)
+	return allowed
+}
+
+// Limit returns the limit in force for a key: its override, or else [Bucket.BaseLimit].
+// With no parts that is the empty key, as in [Bucket.For]. For a nil bucket it returns
+// the zero Limit.
 func (b *Bucket) Limit(key ...string) Limit {
-	q, _ := b.For(key...).locate()
-	return q.Limit
+	if b == nil {
+		return Limit{}
+	}
+	d := b.For(key...)
+	return b.limits.Load().inForce(d.key, d.opts.joined).spec
+}
+
+// BaseLimit returns the bucket's own limit, which applies to every key that has no override.
+func (b *Bucket) BaseLimit() Limit { return b.limits.Load().base.spec }
+
+// Overrides returns a copy of the limits that [Bucket.SetOverrides] has set. The
+// map's keys are raw, and may be secrets.
+func (b *Bucket) Overrides() map[string]Limit {
+	current := b.limits.Load().overrides
+	overrides := make(map[string]Limit, len(current))
+	for first, limit := range current {
+		overrides[first] = limit.spec
+	}
+	return overrides
+}
+
+// inForce returns the limit for the key of a draw.
+func (all *limits) inForce(text string, joined bool) *bucketLimit {
+	if limit := all.overrides[key.Of(text, joined).First]; limit != nil {
+		return limit
+	}
+	return all.base
 }
 
 // SetLimit changes the limit of every key that has no override, from its next
@@ -114,15 +162,15 @@ func (b *Bucket) Limit(key ...string) Limit {
 func (b *Bucket) SetLimit(limit Limit) error {
 	b.changing.Lock()
 	defer b.changing.Unlock()
-	next := *b.quotas.Load()
-	if next.base != nil && next.base.Limit == limit {
+	next := *b.limits.Load()
+	if next.base != nil && next.base.spec == limit {
 		return nil
 	}
 	var err error
-	if next.base, err = b.newQuota(limit); err != nil {
-		return fmt.Errorf("ratelimit: bucket %q: %w", b.name, err)
+	if next.base, err = b.prepareLimit(limit); err != nil {
+		return fmt.Errorf("ratelimit: bucket %q: %w", b.Name(), err)
 	}
-	b.quotas.Store(&next)
+	b.limits.Store(&next)
 	return nil
 }
 
@@ -133,47 +181,60 @@ func (b *Bucket) SetLimit(limit Limit) error {
 func (b *Bucket) SetOverrides(overrides map[string]Limit) error {
 	b.changing.Lock()
 	defer b.changing.Unlock()
-	old := b.quotas.Load()
-	known := map[Limit]*quota{old.base.Limit: old.base} // keys under the same quota need no conversion
-	for _, q := range old.overrides {
-		known[q.Limit] = q
+	// A key that stays under the same *bucketLimit needs no conversion.
+	old := b.limits.Load()
+	known := map[Limit]*bucketLimit{old.base.spec: old.base}
+	for _, limit := range old.overrides {
+		known[limit.spec] = limit
 	}
-	next := &quotas{old.base, make(map[string]*quota, len(overrides))}
+	next := limits{base: old.base}
+	if len(overrides) > 0 {
+		next.overrides = make(map[string]*bucketLimit, len(overrides))
+	}
 	faults := map[string]bool{}
-	for key, limit := range overrides {
-		q := known[limit]
-		if q == nil {
+	for first, spec := range overrides {
+		limit := known[spec]
+		if limit == nil {
 			var err error
-			if q, err = b.newQuota(limit); err != nil {
+			if limit, err = b.prepareLimit(spec); err != nil {
 				faults[err.Error()] = true // without the key, which may be a secret
 			}
-			known[limit] = q
+			known[spec] = limit
 		}
-		next.overrides[key] = q
+		next.overrides[first] = limit
 	}
 	if len(faults) > 0 {
-		return fmt.Errorf("ratelimit: bucket %q: an override: %s", b.name, slices.Min(slices.Collect(maps.Keys(faults))))
+		return fmt.Errorf("ratelimit: bucket %q: an override: %s", b.Name(), slices.Min(slices.Collect(maps.Keys(faults))))
 	}
-	b.quotas.Store(next)
+	b.limits.Store(&next)
 	return nil
 }
 
-func (b *Bucket) newQuota(limit Limit) (*quota, error) {
-	if err := limit.validate(); err != nil {
+func (b *Bucket) prepareLimit(spec Limit) (*bucketLimit, error) {
+	if err := spec.validate(); err != nil {
 		return nil, err
 	}
-	q := &quota{Limit: limit, bucket: b}
-	if limit.unlimited {
-		return q, nil
+	limit := &bucketLimit{spec: spec, bucket: b}
+	if spec.unlimited {
+		return limit, nil
 	}
-	resolution := time.Nanosecond
-	if s := b.limiter.store; s != nil {
-		resolution = s.Resolution()
+	resolution := b.limiter.resolution()
+	if spec.period%resolution != 0 {
+		return nil, fmt.Errorf("limit %q: the store counts time in steps of %v: round the period to that", spec, resolution)
 	}
-	if limit.period%resolution != 0 {
-		return nil, fmt.Errorf("limit %q: the store counts time in steps of %v: round the period to that", limit, resolution)
+	limit.Bucket, limit.Owner = &b.engine, limit
+	limit.Rate = rule.NewRate(int64(spec.count), int64(spec.period), int64(spec.burst), spec.window, int64(resolution))
+	limit.maxHold = time.Duration(limit.MaxHold())
+	count, window := spec.advertised()
+	limit.headers.Init(b.limiter.style, b.Name(), count, window, int64(spec.burst))
+	return limit, nil
+}
+
+// forgot tells the operator that b has forgotten keys to stay within its bound.
+func (b *Bucket) forgot(keys int, now rule.Time) {
+	b.limiter.notify(Event{Kind: EventForgotten, Bucket: b, Keys: keys})
+	if b.forgottenLog.due(now) {
+		b.limiter.log().Warn("ratelimit: a bucket is at its bound and forgets the keys nearest to full; WithMaxKeys raises it",
+			"bucket", b.Name(), "max_keys", b.limiter.maxKeys)
 	}
-	q.rate = token.NewRate(int64(limit.count), int64(limit.period), int64(limit.burst), limit.window, int64(resolution))
-	q.burstText, q.policy = strconv.Itoa(limit.burst), b.limiter.style.policyItem(b.name, limit)
-	return q, nil
 }

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/internal/forwarded"
 )
@@ -15,7 +14,6 @@ type proxies struct {
 	ranges []netip.Prefix
 	socket bool
 	header string
-	warned atomic.Bool
 }
 
 // WithTrustedProxies names the proxies in front of the server. Only when the peer
@@ -23,25 +21,25 @@ type proxies struct {
 // the client is the peer.
 func WithTrustedProxies(ranges ...netip.Prefix) Option {
 	ranges = checkRanges("WithTrustedProxies", ranges)
-	return func(l *Limiter) { l.proxies.ranges = append(l.proxies.ranges, ranges...) }
+	return func(s *settings) { s.proxies.ranges = append(s.proxies.ranges, ranges...) }
 }
 
 // WithTrustedSocket trusts a peer that has no IP address: a proxy on a Unix socket.
-func WithTrustedSocket() Option { return func(l *Limiter) { l.proxies.socket = true } }
+func WithTrustedSocket() Option { return func(s *settings) { s.proxies.socket = true } }
 
 // WithForwardedHeader names the one header that trusted proxies write: by default
 // X-Forwarded-For, or else Forwarded or one such as CF-Connecting-IP.
 func WithForwardedHeader(name string) Option {
 	name = strings.TrimSpace(name)
 	need(name != "" && !strings.ContainsAny(name, " \t,:;"), `WithForwardedHeader(%q): write one header name, such as "Forwarded"`, name)
-	return func(l *Limiter) { l.proxies.header = http.CanonicalHeaderKey(name) }
+	return func(s *settings) { s.proxies.header = http.CanonicalHeaderKey(name) }
 }
 
 // WithIPv6Prefix sets how many leading bits of an IPv6 address make one client.
 // The default is 64, since one subscriber commonly has that many to choose from.
 func WithIPv6Prefix(bits int) Option {
 	need(1 <= bits && bits <= 128, "WithIPv6Prefix(%d): write a length from 1 to 128, such as 56", bits)
-	return func(l *Limiter) { l.ipv6Prefix = bits }
+	return func(s *settings) { s.ipv6Prefix = bits }
 }
 
 // ClientIP returns the key of r's client: the [Limiter.AddrKey] of its [Limiter.ClientAddr].
@@ -58,8 +56,8 @@ func (l *Limiter) ClientIP(r *http.Request) string {
 	return l.AddrKey(addr)
 }
 
-// publicIPv4 returns the host of a peer that net/http gives as IPv4 and a port,
-// unless it may be a private one, or else "". It saves parsing the commonest peer.
+// publicIPv4 returns the address of a peer that is written as public IPv4 and a port,
+// which is the commonest kind, without parsing it. For any other peer it returns "".
 func publicIPv4(peer string) string {
 	if strings.HasPrefix(peer, "10.") || strings.HasPrefix(peer, "127.") ||
 		strings.HasPrefix(peer, "172.") || strings.HasPrefix(peer, "192.168.") {
@@ -79,10 +77,11 @@ func publicIPv4(peer string) string {
 }
 
 // ClientAddr returns the address of r's client. That is the peer's, unless the
-// peer is a trusted proxy: then it is the first address in the forwarding header,
-// from the right, that is not one. An entry that does not parse, or lies beyond 32
-// entries or 8 KiB, ends the search at the last trusted one. The result is not
-// valid if the client has no IP address.
+// peer is a trusted proxy. The forwarding header is then read from the right, and the
+// client is the first address in it that is not a trusted proxy. If an entry does not
+// parse, or lies beyond 32 entries or 8 KiB, the last trusted address is the client.
+//
+// The result is not valid if the client has no IP address.
 func (l *Limiter) ClientAddr(r *http.Request) netip.Addr {
 	addr, _ := l.client(r)
 	return plain(addr)
@@ -106,7 +105,7 @@ func (l *Limiter) client(r *http.Request) (netip.Addr, string) {
 	p := &l.proxies
 	addr, text := forwarded.ParseAddr(r.RemoteAddr)
 	if p.ranges == nil && !p.socket {
-		if !p.warned.Load() && (addr.IsPrivate() || addr.IsLoopback() || !addr.IsValid()) {
+		if !l.proxyWarned.Load() && (addr.IsPrivate() || addr.IsLoopback() || !addr.IsValid()) {
 			l.warnIfForwarded(r)
 		}
 		return addr, text
@@ -127,7 +126,7 @@ func (l *Limiter) client(r *http.Request) (netip.Addr, string) {
 
 func (l *Limiter) warnIfForwarded(r *http.Request) {
 	for _, name := range [...]string{l.proxies.header, "Forwarded", "X-Real-Ip"} {
-		if r.Header[name] != nil && l.proxies.warned.CompareAndSwap(false, true) {
+		if r.Header[name] != nil && l.proxyWarned.CompareAndSwap(false, true) {
 			l.log().Warn("ratelimit: requests come through a proxy that is not trusted, so all of its clients share one count; "+
 				"name it with WithTrustedProxies or WithTrustedSocket", "header", name)
 		}

@@ -1,62 +1,247 @@
 package ratelimit
 
 import (
+	"encoding/json"
 	"math"
 	"strconv"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/token"
+	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/field"
+	"github.com/ratelimit/ratelimit/internal/response"
+	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// A Decision is the answer to a call. It reports one bucket: the one that
-// refused, or else the one with the fewest tokens left.
+// A Decision is the answer to a call. Its fields report one bucket: the one that
+// refused, or else the one with the fewest tokens left. [Decision.Quotas] gives the
+// figures of every bucket.
 //
 // If no bucket limited the call, Bucket is empty and Remaining is [math.MaxInt].
 type Decision struct {
 	Allowed bool
 	Reason  Reason // why the call was refused
-	waited  bool   // the call was held for the reported bucket
+
+	count    uint16 // of entries
+	reached  uint16 // how many of those the call reached before it stopped
+	reported uint16 // the index of the reported entry, if Bucket is set
 
 	Bucket    string        // the name of the reported bucket
-	Remaining int           // its whole tokens left after this call
-	Reset     time.Duration // the time until it is full
+	Remaining int           // its whole tokens that are left after this call
+	Reset     time.Duration // the time until all of its tokens are back
 
-	// RetryAfter is the time until every bucket that a refused call reached has
-	// room for it. It is 0 if the call was admitted or can never be.
+	// RetryAfter is the time until every bucket of a refused call has room for the
+	// same call, including the buckets after the one that refused. It is 0 if the call
+	// was admitted, or can never be.
 	RetryAfter time.Duration
 
 	// Held is how long the call waited for room; see [Draw.HoldUpTo].
 	Held time.Duration
 
-	quota *quota
-	unix  int64 // when the figures held, in nanoseconds
+	again time.Duration // as RetryAfter, but for an admitted call too
+	unix  int64         // when the figures held, in nanoseconds
+
+	inline [inlineDraws]entry
+	spill  *spill // holds the entries instead, for a longer chain
 }
 
-// Limit returns the limit that the reported bucket applied to the key.
-func (d Decision) Limit() Limit {
-	if d.quota == nil {
-		return Unlimited
+// inlineDraws is the most draws that a call can have without allocating.
+const inlineDraws = 3
+
+// An entry is what a Decision keeps of one key: enough to report it and to refund its draw.
+type entry struct {
+	limit *engine.Limit
+	hash  uint64
+	rule.Figures
+}
+
+func (e *entry) id() engine.ID { return engine.ID{Bucket: e.limit.Bucket, Hash: e.hash} }
+
+// A spill holds the entries of a long chain. It is a struct because a Decision
+// with a slice in it would not be comparable.
+type spill struct {
+	entries []entry
+	few     [8]entry // spares most long chains a second allocation
+}
+
+func newSpill(n int) *spill {
+	s := new(spill)
+	if n <= len(s.few) {
+		s.entries = s.few[:n]
+	} else {
+		s.entries = make([]entry, n)
 	}
-	return d.quota.Limit
+	return s
+}
+
+func (d *Decision) entries() []entry {
+	if d.spill != nil {
+		return d.spill.entries
+	}
+	return d.inline[:d.count]
+}
+
+// find returns the entry of a key, or nil. It looks at the given index first.
+func (d *Decision) find(id engine.ID, likely int) *entry {
+	entries := d.entries()
+	for i := range entries {
+		if e := &entries[(likely+i)%len(entries)]; e.id() == id {
+			return e
+		}
+	}
+	return nil
+}
+
+// summarize fills in d, which is zero, from the steps of its call.
+func (d *Decision) summarize(steps []engine.Step, held int64) {
+	d.Allowed, d.Held, d.count, d.reached = true, time.Duration(held), uint16(len(steps)), uint16(len(steps))
+	if len(steps) > inlineDraws {
+		d.spill = newSpill(len(steps))
+	}
+	entries := d.entries()[:len(steps)]
+	for i := range steps {
+		s, e := &steps[i], &entries[i]
+		e.limit, e.hash = s.Limit, s.Hash
+		if e.Read(&s.Level, s.Taken); s.Outcome != engine.Charged || e.Used+s.Cost+s.Keep > s.Limit.Burst || s.Ahead > 0 {
+			d.noteShortage(s, e, i)
+		}
+	}
+	at := int(d.reported)
+	if d.Allowed {
+		if at = closest(entries); at < 0 {
+			d.Remaining = math.MaxInt
+			return
+		}
+	} else if d.Reason != NeverFits {
+		d.RetryAfter = max(d.again, 1) // room may have come while a batch was held
+	}
+	d.report(&entries[at], at)
+	d.unix = steps[at].Level.Now.Unix()
+}
+
+// noteShortage takes in step i, which was not charged or may have no room for the same draw again.
+func (d *Decision) noteShortage(s *engine.Step, e *entry, i int) {
+	if s.Ahead > 0 {
+		e.Read(new(s.BehindQueue()), s.Taken)
+	}
+	if s.Unreached {
+		d.reached = min(d.reached, uint16(i))
+	}
+	if s.Refuses() {
+		d.Allowed, d.Reason, d.reported = false, Reason(s.Reason), uint16(i)
+	}
+	if s.Cost > 0 && s.Reason != engine.NeverFits && !s.Limit.Bucket.Shadow {
+		d.again = max(d.again, time.Duration(s.UntilRoom()))
+	}
+}
+
+// closest returns the index of the entry that is closest to running out, or -1 if all are shadows.
+func closest(entries []entry) int {
+	at := -1
+	for i := range entries {
+		if e := &entries[i]; !e.limit.Bucket.Shadow && (at < 0 || e.asCloseAs(&entries[at])) {
+			at = i
+		}
+	}
+	return at
+}
+
+// report makes e, which is entry i, the reported one.
+func (d *Decision) report(e *entry, i int) {
+	d.reported, d.Bucket = uint16(i), e.limit.Bucket.Name
+	d.Remaining, d.Reset = int(e.Remaining(&e.limit.Rate)), time.Duration(e.UntilFull())
+}
+
+// asCloseAs reports whether e is at least as close to running out as other.
+func (e *entry) asCloseAs(other *entry) bool {
+	return response.AsClose(e.Remaining(&e.limit.Rate), time.Duration(e.UntilFull()),
+		other.Remaining(&other.limit.Rate), time.Duration(other.UntilFull()))
+}
+
+// reportedEntry returns the entry of the reported bucket, or nil if no bucket limited the call.
+func (d *Decision) reportedEntry() *entry {
+	if entries := d.entries(); int(d.reported) < len(entries) && !entries[d.reported].limit.Bucket.Shadow {
+		return &entries[d.reported]
+	}
+	return nil
+}
+
+// Limit returns the limit that the reported bucket applied to the key. It is
+// [Unlimited] if no bucket limited the call.
+func (d Decision) Limit() Limit {
+	if e := d.reportedEntry(); e != nil {
+		return ownerOf(e.limit).spec
+	}
+	return Unlimited
 }
 
 // Time returns the moment from which Reset and RetryAfter count, by the
 // limiter's clock or the shared store's. It is zero if no bucket limited the call.
 func (d Decision) Time() time.Time {
-	if d.quota == nil {
+	if d.reportedEntry() == nil {
 		return time.Time{}
 	}
 	return time.Unix(0, d.unix)
 }
 
-// until returns the time until the reported bucket has tokens left, which is
-// when all those beyond them still need their time to come back.
-func (d *Decision) until(tokens int64) time.Duration {
-	if tokens <= int64(d.Remaining) {
-		return 0
+// Quotas returns the figures of each key that the call named, in the order of its
+// draws. That includes the buckets after one that refused. Draws for the same bucket
+// and key have one Quota between them. A draw has none if its limit is [Unlimited] or
+// its bucket is a [Shadow].
+func (d Decision) Quotas() []Quota {
+	quotas := make([]Quota, 0, d.count)
+	for _, e := range d.entries() {
+		if !e.limit.Bucket.Shadow {
+			quotas = append(quotas, ownerOf(e.limit).quota(e.Used, e.Reset))
+		}
 	}
-	r := &d.quota.rate
-	return max(d.Reset-time.Duration(r.TimeFor(max(r.Burst-tokens, 0))), 0)
+	return quotas
+}
+
+// A Quota is the figures of one key in one bucket, as a call left them.
+//
+// In JSON its Limit is in the text form, and its Reset is whole seconds, rounded up:
+//
+//	{"bucket":"day","limit":"1000/day","used":12,"remaining":988,"reset":1037}
+type Quota struct {
+	Bucket    string // the name of the bucket
+	Limit     Limit  // the limit in force for the key
+	Used      int    // the tokens in use, rounded up; more than the burst if the key is in debt
+	Remaining int    // the whole tokens that are left, never below 0
+
+	// Reset is the time until all of the tokens are back. For a fixed window that is
+	// the end of a window, even if nothing is used.
+	Reset time.Duration
+}
+
+func (l *bucketLimit) quota(used, reset int64) Quota {
+	return Quota{
+		Bucket: l.Bucket.Name, Limit: l.spec,
+		Used: int(min(used, math.MaxInt)), Remaining: int(max(l.Burst-used, 0)), Reset: time.Duration(reset),
+	}
+}
+
+type quotaJSON struct {
+	Bucket    string `json:"bucket"`
+	Limit     Limit  `json:"limit,omitzero"`
+	Used      int    `json:"used"`
+	Remaining int    `json:"remaining"`
+	Reset     int64  `json:"reset"`
+}
+
+// MarshalJSON returns q in the form that [Quota] shows.
+func (q Quota) MarshalJSON() ([]byte, error) {
+	return json.Marshal(quotaJSON{q.Bucket, q.Limit, q.Used, q.Remaining, field.Seconds(q.Reset)})
+}
+
+// UnmarshalJSON reads what [Quota.MarshalJSON] writes. On an error q does not change.
+func (q *Quota) UnmarshalJSON(text []byte) error {
+	j := quotaJSON{q.Bucket, q.Limit, q.Used, q.Remaining, field.Seconds(q.Reset)}
+	if err := json.Unmarshal(text, &j); err != nil {
+		return err
+	}
+	const longest = int64(Forever / time.Second)
+	*q = Quota{j.Bucket, j.Limit, j.Used, j.Remaining, time.Duration(min(max(j.Reset, 0), longest)) * time.Second}
+	return nil
 }
 
 // A Reason says why a call was refused. It is 0 for a call that was not.
@@ -64,9 +249,9 @@ type Reason uint8
 
 // The reasons for a refusal.
 const (
-	Exhausted Reason = iota + 1 // too few tokens are left
-	Shed                        // the draw gave way; see [Draw.ShedBelow]
-	NeverFits                   // the draw needs more than the bucket holds; waiting will not help
+	Exhausted = Reason(engine.Exhausted) // too few tokens are left
+	Shed      = Reason(engine.Shed)      // the draw gave way; see [Draw.ShedBelow]
+	NeverFits = Reason(engine.NeverFits) // a draw needs more than its bucket holds, so waiting will not help
 )
 
 // String returns "none", "exhausted", "shed" or "never_fits".
@@ -75,70 +260,4 @@ func (r Reason) String() string {
 		return "Reason(" + strconv.Itoa(int(r)) + ")"
 	}
 	return [...]string{"none", "exhausted", "shed", "never_fits"}[r]
-}
-
-// set fills in d, which is zero, from a quick call.
-func (d *Decision) set(q *quota, o token.Outcome, unix int64) {
-	d.Bucket, d.Reset, d.quota, d.unix = q.bucket.name, time.Duration(o.Reset), q, unix
-	d.Allowed, d.Reason, d.RetryAfter = o.Wait == 0, exhaustedIf(o.Wait > 0), time.Duration(o.Wait)
-	d.Remaining = int(q.rate.Left(o))
-}
-
-func exhaustedIf(refused bool) Reason {
-	if refused {
-		return Exhausted
-	}
-	return 0
-}
-
-// summarize fills in d, which is zero, from the steps that a call reached.
-func (d *Decision) summarize(steps []step) {
-	d.Allowed, d.Remaining = true, math.MaxInt
-	for i := range steps {
-		s := &steps[i]
-		q := s.quota
-		if q.bucket.shadow {
-			if d.quota == nil {
-				d.unix = s.level.Now.Unix() // for Refund
-			}
-			continue
-		}
-		left, reset := int(s.level.Left()), time.Duration(s.level.Wait(q.rate.Burst))
-		if s.refusal != 0 || d.quota == nil || asClose(int64(left), seconds(reset), int64(d.Remaining), seconds(d.Reset)) {
-			d.Reason, d.Bucket, d.Remaining, d.Reset = s.refusal, q.bucket.name, left, reset
-			d.quota, d.unix, d.waited = q, s.level.Now.Unix(), s.wait > 0
-		}
-	}
-	if d.Reason != 0 {
-		d.Allowed = false
-		if d.Reason != NeverFits {
-			d.RetryAfter = untilAgain(steps)
-		}
-	}
-}
-
-// asClose reports whether one bucket is at least as close to running out as
-// another, given the tokens left in each and the seconds until it is full.
-func asClose(left, reset, otherLeft, otherReset int64) bool {
-	return left < otherLeft || left == otherLeft && reset >= otherReset
-}
-
-// untilAgain returns the time until every step has room for its draw again.
-func untilAgain(steps []step) time.Duration {
-	var wait int64
-	for i := range steps {
-		if s := &steps[i]; !s.quota.bucket.shadow && s.refusal != NeverFits {
-			wait = max(wait, s.untilRoom())
-		}
-	}
-	return time.Duration(wait)
-}
-
-// seconds returns d in whole seconds, rounded up.
-func seconds(d time.Duration) int64 {
-	s := int64(d / time.Second)
-	if d%time.Second > 0 {
-		s++
-	}
-	return s
 }

@@ -6,7 +6,7 @@
 //	handler = ratelimit.PerIP(ratelimit.PerMinute(100))(handler)
 //
 // For more than that, four types work together. A [Limit] is a count per period
-// and a burst. A [Limiter] owns the clock, the store and the HTTP manners. A
+// and a burst. A [Limiter] owns the clock, the store and the headers. A
 // [Bucket], declared once on a limiter, applies a limit to each key. A [Draw] asks a
 // bucket for tokens, and one call may make several:
 //
@@ -27,6 +27,7 @@
 //
 //   - Near a ceiling: [Draw.ShedBelow], [Draw.HoldUpTo] and [Limiter.TakeBatch].
 //   - Logins and bad keys: [Limiter.CountFailures] and [Limiter.CountUnauthorized].
+//   - Usage pages and headers of your own: [Decision.Quotas] and [Limiter.Decide].
 //   - Behind a proxy: [WithTrustedProxies].
 //   - While running: [Bucket.SetOverrides], [Limiter.Peek], [Limiter.Charge],
 //     [WithObserver] and [WithAlert].

@@ -1,33 +1,40 @@
 package ratelimit
 
 import (
-	"hash/maphash"
+	"context"
+	"errors"
+	"fmt"
+	"math"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/key"
+	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
 // A Draw asks one bucket for tokens, for one key. Make one with [Bucket.For].
 // The zero Draw asks for nothing and is skipped.
 type Draw struct {
-	// Four words are the most that the compiler keeps in registers.
-	marks *marks
-	key   string
-	cost  int
+	// The compiler keeps a value of up to four words in registers.
+	opts *drawOptions
+	key  string
+	cost int
 }
 
-// marks are what many draws have in common. They do not change once made.
-type marks struct {
-	bucket *Bucket
-	joined bool // the key is several parts, as store.Join makes them
-	quick  bool // see Limiter.quick
-	hold   time.Duration
-	shed   float64
+// drawOptions holds a Draw's bucket, hold and shed settings. Draws share it by
+// pointer, so that a Draw fits in registers. It does not change once made.
+type drawOptions struct {
+	bucket  *Bucket
+	limiter *Limiter // the bucket's, or nil if the options are not valid
+	special bool     // hold or shed is set
+	joined  bool     // the key is several parts, as key.Join writes them
+	hold    time.Duration
+	shed    float64
 }
 
 // For returns a draw of one token for a key. A key may have several parts, which
 // do not run together: ("a:b", "c") and ("a", "b:c") differ. An empty key is a key
-// like any other. A draw from a nil bucket makes the call an error.
+// like any other. A draw from a nil bucket makes its call an error.
 func (b *Bucket) For(key ...string) Draw {
 	if len(key) == 1 && b != nil {
 		return Draw{&b.onePart, key[0], 1}
@@ -35,18 +42,19 @@ func (b *Bucket) For(key ...string) Draw {
 	return b.forParts(key)
 }
 
-func (b *Bucket) forParts(key []string) Draw {
+func (b *Bucket) forParts(parts []string) Draw {
 	switch {
 	case b == nil:
-		return Draw{marks: &noBucket}
-	case len(key) == 0:
+		return Draw{opts: &noBucket}
+	case len(parts) == 0:
 		return Draw{&b.onePart, "", 1}
 	}
-	return Draw{&b.manyParts, store.Join(key), 1}
+	return Draw{&b.manyParts, key.Join(parts), 1}
 }
 
-// noBucket marks a draw from a nil bucket, such as that of a plan that a map lacks.
-var noBucket = marks{bucket: new(Bucket)}
+// noBucket is the options of a draw from a nil bucket, such as the bucket of a plan
+// that a map lacks.
+var noBucket = drawOptions{bucket: new(Bucket)}
 
 // Cost returns d with a cost of n tokens. A cost of 0 draws nothing and is
 // admitted. A negative cost makes the call an error.
@@ -55,23 +63,28 @@ func (d Draw) Cost(n int) Draw {
 	return d
 }
 
-// ShedBelow returns d marked to give way to other draws: it passes only if share
-// of the burst, rounded to the nearest token, is still left after it. A share
+// ShedBelow returns a draw that gives way to others. It passes only if the given
+// share of the burst, rounded to the nearest token, is still left after it. A share
 // outside 0 to 1 makes the call an error.
 func (d Draw) ShedBelow(share float64) Draw {
-	if m := d.marks; m != nil {
-		d.marks = m.with(m.hold, share)
+	if o := d.opts; o != nil {
+		d.opts = o.with(o.hold, share)
 	}
 	return d
 }
 
-// HoldUpTo returns d marked to wait for room. If room comes within limit, and
-// before the context's deadline, the call takes its place in line, waits and
-// passes. Otherwise it is refused at once. Pass [Forever] to wait as long as the
-// context allows.
+// HoldUpTo returns a draw that may wait for room. If room comes within limit, and
+// before the context's deadline, the call takes its place in line, waits and passes.
+// Otherwise it is refused at once. Pass [Forever] to wait as long as the context allows.
+//
+// Calls pass in order of arrival. One whose context ends while it waits returns the
+// context's error, and the calls behind it move up.
+//
+// In a shared store, a call reserves its tokens only when its turn is within 5 s. Until
+// then other servers can take them, so it may wait longer, or be refused after all.
 func (d Draw) HoldUpTo(limit time.Duration) Draw {
-	if m := d.marks; m != nil {
-		d.marks = m.with(limit, m.shed)
+	if o := d.opts; o != nil {
+		d.opts = o.with(limit, o.shed)
 	}
 	return d
 }
@@ -79,42 +92,82 @@ func (d Draw) HoldUpTo(limit time.Duration) Draw {
 // Forever is the longest hold.
 const Forever time.Duration = 1<<63 - 1
 
-// with returns m with another hold and share. A program uses few of those, so
-// the bucket's recent ones are reused.
-func (m *marks) with(hold time.Duration, shed float64) *marks {
-	want, b := marks{bucket: m.bucket, joined: m.joined, hold: hold, shed: shed}, m.bucket
+// with returns o with another hold and share. A program uses few of those, so the
+// bucket keeps the recent ones and a draw need not allocate.
+func (o *drawOptions) with(hold time.Duration, shed float64) *drawOptions {
+	b := o.bucket
+	want := drawOptions{bucket: b, special: true, joined: o.joined, hold: hold, shed: shed}
+	if 0 <= shed && shed <= 1 {
+		want.limiter = b.limiter
+	}
 	for i := range b.recent {
 		if known := b.recent[i].Load(); known != nil && *known == want {
 			return known
 		}
 	}
 	made := new(want)
-	b.recent[b.marked.Add(1)%uint32(len(b.recent))].Store(made)
+	b.recent[b.optionsMade.Add(1)%uint32(len(b.recent))].Store(made)
 	return made
 }
 
-// sheds reports whether d is marked to give way.
-func (d Draw) sheds() bool { return d.marks != nil && d.marks.shed > 0 }
+func (d Draw) sheds() bool { return d.opts != nil && d.opts.shed > 0 }
 
-// storeKey returns the parts of a draw's key.
-func storeKey(key string, joined bool) store.Key {
-	if joined {
-		return store.Split(key)
-	}
-	return store.Key{First: key}
-}
-
-// locate returns the limit in force for d's key, and the key's hash.
-func (d Draw) locate() (*quota, uint64) {
-	b := d.marks.bucket
-	all, hash := b.quotas.Load(), maphash.String(b.seed, d.key)
-	if d.marks.joined {
-		hash = ^hash // apart from one part of the same bytes
-	}
-	if len(all.overrides) > 0 {
-		if q := all.overrides[storeKey(d.key, d.marks.joined).First]; q != nil {
-			return q, hash
+// prepare turns a chain of draws into steps, for which it is given a zero step each. It
+// leaves out the draws that nothing limits, and merges those that name the same key.
+func (l *Limiter) prepare(ctx context.Context, draws []Draw, steps []engine.Step) ([]engine.Step, error) {
+	n := 0
+	var seen, repeated uint64 // the bits of buckets
+	for i := range draws {
+		d, s := &draws[i], &steps[n]
+		o := d.opts
+		if o == nil {
+			continue
+		}
+		if o.limiter != l || d.cost < 0 {
+			return nil, l.faultIn(*d)
+		}
+		all := o.bucket.limits.Load()
+		limit := all.base
+		if all.overrides != nil {
+			limit = all.inForce(d.key, o.joined)
+		}
+		if limit.spec.unlimited {
+			continue
+		}
+		seen, repeated = seen|o.bucket.bit, repeated|seen&o.bucket.bit
+		s.Limit, s.Key, s.Joined, s.Cost = &limit.Limit, d.key, o.joined, min(int64(d.cost), rule.MaxTokens)
+		if n++; o.special {
+			o.setTerms(ctx, s, limit)
 		}
 	}
-	return all.base, hash
+	steps = steps[:n]
+	if l.engine.Hash(steps); repeated != 0 {
+		steps = engine.Merge(steps)
+	}
+	return steps, nil
+}
+
+// setTerms gives s the share and the hold of o.
+func (o *drawOptions) setTerms(ctx context.Context, s *engine.Step, limit *bucketLimit) {
+	s.Keep, s.Sheds = int64(math.Round(o.shed*float64(limit.Burst))), o.shed > 0
+	if hold := min(o.hold, limit.maxHold); hold > 0 {
+		if deadline, ok := ctx.Deadline(); ok {
+			hold = min(hold, max(time.Until(deadline), 0))
+		}
+		s.Hold = int64(hold)
+	}
+}
+
+// faultIn returns the error of a draw that is not valid. It leaves out the key.
+func (l *Limiter) faultIn(d Draw) error {
+	b, fault := d.opts.bucket, "the share to shed below is not from 0 to 1"
+	switch {
+	case b.limiter == nil:
+		return errors.New("ratelimit: a draw is from a nil bucket")
+	case b.limiter != l:
+		fault = "it belongs to another limiter"
+	case d.cost < 0:
+		fault = "the cost is negative"
+	}
+	return fmt.Errorf("ratelimit: bucket %q: %s", b.Name(), fault)
 }

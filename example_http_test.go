@@ -358,3 +358,38 @@ func ExampleEnforcer_Take() {
 	fmt.Println(d.Allowed, d.Bucket, d.Remaining)
 	// Output: true audience 9
 }
+
+// A gateway to a language model draws an estimate, settles it afterwards, and sends a header for each limit.
+func ExampleLimiter_Decide() {
+	perBucket := ratelimit.WithHeaderFunc(func(h http.Header, d ratelimit.Decision) {
+		for _, q := range d.Quotas() {
+			h.Set("X-RateLimit-Remaining-"+q.Bucket, strconv.Itoa(q.Remaining))
+		}
+	})
+	l := ratelimit.New(perBucket, stopped())
+	requests := l.Bucket("requests", ratelimit.PerMinute(60))
+	tokens := l.Bucket("tokens", ratelimit.PerMinute(10_000))
+	estimate, generate := 4000, func(http.ResponseWriter) int { return 1500 }
+
+	h := l.Middleware(requests.By(l.ClientIP))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		draw := tokens.For(l.ClientIP(r))
+		d := l.Decide(w, r, draw.Cost(estimate))
+		if !d.Allowed {
+			return // the request has been answered
+		}
+		if used := generate(w); used < estimate {
+			_ = l.Refund(r.Context(), d, draw.Cost(estimate-used))
+		} else {
+			_ = l.Charge(r.Context(), draw.Cost(used-estimate))
+		}
+	}))
+
+	for range 2 {
+		w := httptest.NewRecorder()
+		h.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/", nil))
+		fmt.Println(w.Header().Get("X-RateLimit-Remaining-Requests"), w.Header().Get("X-RateLimit-Remaining-Tokens"))
+	}
+	// Output:
+	// 59 6000
+	// 58 4500
+}

@@ -204,3 +204,34 @@ func ExampleWithAlert() {
 	fmt.Println(<-pages)
 	// Output: acme has reached its playback limit
 }
+
+func ExampleDecision_Quotas() {
+	l, id := ratelimit.New(stopped()), "acme"
+	second := l.Bucket("second", ratelimit.PerSecond(5))
+	day := l.Bucket("day", ratelimit.PerDay(1000).FixedWindow())
+	_, _ = l.Take(ctx, second.For(id), day.For(id).Cost(12))
+
+	d, err := l.Peek(ctx, second.For(id), day.For(id))
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, q := range d.Quotas() {
+		fmt.Println(q.Bucket, q.Limit, q.Used, q.Remaining, q.Reset)
+	}
+	// Output:
+	// second 5/s 1 4 200ms
+	// day 1000/day fixed window 12 988 24h0m0s
+}
+
+func ExampleLimiter_Buckets() {
+	l := ratelimit.New()
+	l.Bucket("catalog", ratelimit.PerMinute(3000))
+	_ = l.Bucket("playback", ratelimit.PerMinute(10_800)).SetOverrides(map[string]ratelimit.Limit{"monitoring": ratelimit.Unlimited})
+
+	for _, b := range l.Buckets() {
+		fmt.Println(b.Name(), b.BaseLimit(), b.Overrides())
+	}
+	// Output:
+	// catalog 3000/min map[]
+	// playback 10800/min map[monitoring:unlimited]
+}

@@ -2,13 +2,15 @@ package ratelimit
 
 import (
 	"net/http"
-	"strconv"
-	"strings"
+	"slices"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/response"
 )
 
 // A HeaderStyle is a way to tell clients their limits; see [WithHeaders]. In
-// every style a refusal that waiting can mend carries Retry-After.
+// every style, a refusal carries Retry-After unless waiting cannot help.
 type HeaderStyle uint8
 
 // The header styles.
@@ -30,120 +32,138 @@ const (
 	HeadersNone
 )
 
-// A style is a HeaderStyle, or with custom set a user's own.
-type style struct {
-	kind    HeaderStyle
-	fields  []header
-	refusal func(http.ResponseWriter, *http.Request, Decision)
-	custom  func(http.Header, Decision)
-}
-
-// A header is a name, in Go's canonical case, and the index of its text in values.
-type header struct {
-	name  string
-	value int
-}
-
-// values are the texts of a style's headers.
-type values [5]string
-
-const (
-	policyValue = iota
-	limitValue
-	remainingValue
-	resetValue
-	timeValue
-	draftValue = limitValue
-)
-
-const (
-	policyHeader     = "Ratelimit-Policy"
-	draftHeader      = "Ratelimit"
-	retryAfterHeader = "Retry-After"
-)
-
-var styles = [...]style{
-	{kind: HeadersDefault, refusal: messageRefusal, fields: []header{
-		{policyHeader, policyValue},
-		{"Ratelimit-Limit", limitValue}, {"Ratelimit-Remaining", remainingValue}, {"Ratelimit-Reset", resetValue},
-		{"X-Ratelimit-Limit", limitValue}, {"X-Ratelimit-Remaining", remainingValue}, {"X-Ratelimit-Reset", timeValue},
-	}},
-	{kind: HeadersIETF, refusal: problemRefusal, fields: []header{{policyHeader, policyValue}, {draftHeader, draftValue}}},
-	{kind: HeadersOnRefusal, refusal: messageRefusal, fields: []header{{"X-Ratelimit-Limit", limitValue}, {"X-Ratelimit-Window", timeValue}}},
-	{kind: HeadersNone, refusal: messageRefusal},
+var styles = [...]*response.Style{
+	HeadersDefault: response.Default, HeadersIETF: response.IETF, HeadersOnRefusal: response.OnRefusal, HeadersNone: response.None,
 }
 
 // WithHeaders chooses the header style. The default is [HeadersDefault].
-func WithHeaders(s HeaderStyle) Option {
-	need(int(s) < len(styles), "WithHeaders(%d): pass one of the Headers constants", s)
-	return func(l *Limiter) { l.style = &styles[s] }
+func WithHeaders(style HeaderStyle) Option {
+	need(int(style) < len(styles), "WithHeaders(%d): pass one of the Headers constants", style)
+	return func(s *settings) { s.style, s.headerFunc = styles[style], nil }
 }
 
 // WithHeaderFunc is a header style of your own. The limiter calls set with an
 // empty header and the decision to report, and sends what it sets.
+//
+// If a request makes several calls, as with a draw in the handler, set is called again
+// after each. The decision then reports the bucket that is closest to running out, and
+// its [Decision.Quotas] are those of all the calls so far.
 func WithHeaderFunc(set func(http.Header, Decision)) Option {
 	need(set != nil, "WithHeaderFunc(nil): for no headers, pass WithHeaders(HeadersNone)")
-	s := &style{kind: HeadersNone, refusal: messageRefusal, custom: set}
-	return func(l *Limiter) { l.style = s }
+	style := new(response.Style)
+	return func(s *settings) { s.style, s.headerFunc = style, set }
 }
 
 // HeaderNames returns the headers of l's style and Retry-After, for CORS's
 // Access-Control-Expose-Headers. It cannot know those of [WithHeaderFunc].
-func (l *Limiter) HeaderNames() []string {
-	var names []string
-	for _, f := range l.style.fields {
-		names = append(names, f.name)
-	}
-	return append(names, retryAfterHeader)
-}
+func (l *Limiter) HeaderNames() []string { return l.style.Names() }
 
-func (s *style) hasPolicy() bool { return s.kind == HeadersDefault || s.kind == HeadersIETF }
-
-// policyItem returns a bucket's item in RateLimit-Policy.
-func (s *style) policyItem(name string, limit Limit) string {
-	n, seconds := limit.advertised()
-	count, window := strconv.FormatInt(n, 10), strconv.FormatInt(seconds, 10)
-	if s.kind == HeadersIETF {
-		return quoted(name) + ";q=" + count + ";w=" + window
-	}
-	return count + ";w=" + window + ";burst=" + strconv.Itoa(limit.burst) + ";name=" + quoted(name)
-}
-
-var quoter = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
-
-// quoted returns printable ASCII as a string of RFC 9651.
-func quoted(text string) string { return `"` + quoter.Replace(text) + `"` }
-
-// describe sets the values, other than the policy, that report d.
-func (s *style) describe(v *values, d *Decision) {
-	q := d.quota
-	switch s.kind {
-	case HeadersDefault:
-		until := d.Reset
-		if d.RetryAfter > 0 {
-			until = time.Duration(seconds(d.RetryAfter)) * time.Second
+// SetHeaders is for a handler that writes its own answer to [Limiter.TakeBatch].
+// It sets the headers and reports whether any draw was admitted. If none was, the
+// headers are those of the refusal with the shortest wait, and the status should be 429.
+func (l *Limiter) SetHeaders(w http.ResponseWriter, decisions ...Decision) bool {
+	admitted := len(decisions) == 0 || slices.ContainsFunc(decisions, func(d Decision) bool { return d.Allowed })
+	h, report := w.Header(), response.ReportFor(w, &l.reporter)
+	var best *Decision
+	for i := range decisions {
+		d := &decisions[i]
+		if e := d.reportedEntry(); e == nil || ownerOf(e.limit).bucket.limiter.style != l.style {
+			continue
 		}
-		v.setDefault(q.burstText, int64(d.Remaining), seconds(d.Reset), seconds(time.Duration(d.unix)+until))
-	case HeadersIETF:
-		next := d.until(int64(d.Remaining) + 1)
-		if d.RetryAfter > 0 {
-			next = min(next, d.RetryAfter)
+		d.listIn(report, h)
+		switch {
+		case best == nil,
+			admitted && d.reportedEntry().asCloseAs(best.reportedEntry()),
+			!admitted && d.RetryAfter > 0 && (best.RetryAfter == 0 || d.RetryAfter < best.RetryAfter):
+			best = d
 		}
-		b := append(make([]byte, 0, 96), q.policy[:strings.LastIndex(q.policy, ";q=")]...)
-		b = strconv.AppendInt(append(b, ";r="...), int64(d.Remaining), 10)
-		v[draftValue] = string(strconv.AppendInt(append(b, ";t="...), seconds(next), 10))
-	case HeadersOnRefusal:
-		count, window := q.advertised()
-		v[limitValue], v[timeValue] = strconv.FormatInt(count, 10), strconv.FormatInt(window, 10)
+	}
+	if best == nil {
+		return admitted
+	}
+	d := *best
+	if l.headerFunc != nil {
+		d = withQuotasOf(d, decisions...)
+	}
+	if admitted {
+		d.Allowed, d.Reason, d.RetryAfter, d.again = true, 0, 0, 0
+	}
+	l.setHeaders(w, report, &d)
+	return admitted
+}
+
+// listIn adds the limits that the call reached to RateLimit-Policy.
+func (d *Decision) listIn(report *response.Report, h http.Header) {
+	entries := d.entries()
+	for i := range entries {
+		if limit := entries[i].limit; (i < int(d.reached) || i == int(d.reported)) && !limit.Bucket.Shadow {
+			report.List(h, &ownerOf(limit).headers)
+		}
 	}
 }
 
-// setDefault sets the values of the default style, in one allocation.
-func (v *values) setDefault(limit string, remaining, reset, unix int64) {
-	b := strconv.AppendInt(make([]byte, 0, 64), remaining, 10)
-	i := len(b)
-	b = strconv.AppendInt(b, reset, 10)
-	j := len(b)
-	all := string(strconv.AppendInt(b, unix, 10))
-	v[limitValue], v[remainingValue], v[resetValue], v[timeValue] = limit, all[:i], all[i:j], all[j:]
+// setHeaders adds a decided call to the headers of w. The RetryAfter of a refusal grows
+// to cover the calls that were admitted for the same request.
+func (l *Limiter) setHeaders(w http.ResponseWriter, report *response.Report, d *Decision) {
+	e, h := d.reportedEntry(), w.Header()
+	if e == nil {
+		return
+	}
+	d.listIn(report, h)
+	if report.Cover(d.again); !d.Allowed {
+		d.RetryAfter = report.Refuse(w, d.RetryAfter)
+	}
+	result := response.Result{
+		Limit: &ownerOf(e.limit).headers, Refused: !d.Allowed, Remaining: int64(d.Remaining), Unix: d.unix,
+		UntilFull: d.Reset, RetryAfter: d.RetryAfter,
+	}
+	if l.style == response.IETF {
+		result.UntilNext = time.Duration(e.UntilNext(&e.limit.Rate))
+	}
+	if reported := report.Add(h, &result); l.headerFunc != nil {
+		report.SetCustom(h, l.ownHeadersAfter(report, d, reported))
+	}
+}
+
+// ownHeaders are the headers of a user's own style, for all the calls of a request.
+type ownHeaders struct {
+	set      func(http.Header, Decision)
+	decision Decision
+}
+
+func (o *ownHeaders) SetHeaders(h http.Header) { o.set(h, o.decision) }
+
+// ownHeadersAfter returns the headers of report once d has joined it.
+func (l *Limiter) ownHeadersAfter(report *response.Report, d *Decision, reported bool) *ownHeaders {
+	before, ok := report.Source().(*ownHeaders)
+	if !ok {
+		return &ownHeaders{l.headerFunc, *d}
+	}
+	shown := before.decision
+	if reported {
+		shown = *d
+	}
+	return &ownHeaders{l.headerFunc, withQuotasOf(shown, before.decision, *d)}
+}
+
+// withQuotasOf returns d with the entries of all, one of which has d's reported key.
+// Where several have the same key, the entry that has used most stands for them.
+func withQuotasOf(d Decision, all ...Decision) Decision {
+	var merged []entry
+	index := map[engine.ID]int{}
+	for i := range all {
+		for _, e := range all[i].entries() {
+			if at, seen := index[e.id()]; !seen && len(merged) < maxDraws {
+				index[e.id()], merged = len(merged), append(merged, e)
+			} else if seen && e.Used >= merged[at].Used {
+				merged[at] = e
+			}
+		}
+	}
+	if _, kept := index[d.reportedEntry().id()]; !kept {
+		return d
+	}
+	d.reported = uint16(index[d.reportedEntry().id()])
+	d.count, d.spill = uint16(len(merged)), &spill{entries: merged}
+	return d
 }

@@ -187,3 +187,43 @@ func TestSetHeadersAnswersForABatch(t *testing.T) {
 	assert.Equal(t, http.StatusTooManyRequests, a.status)
 	assert.Equal(t, "10", a.header.Get("Retry-After"), "the shortest wait")
 }
+
+func TestTheWaitOfARefusalCoversTheBucketsAfterIt(t *testing.T) {
+	g := newRig(t)
+	h := g.Middleware(g.Bucket("second", ratelimit.PerSecond(1)).By(everyone), g.Bucket("day", ratelimit.PerDay(1)).By(everyone))(ok)
+	get(h)
+	a := get(h)
+	assert.Equal(t, "86400", a.header.Get("Retry-After"))
+	assert.Equal(t, "second", a.buckets())
+	g.clock.Add(24 * time.Hour)
+	assert.Equal(t, http.StatusOK, get(h).status)
+}
+
+func TestALaterDrawThatNeverFitsIsNamedAsTheCause(t *testing.T) {
+	g := newRig(t)
+	first, between := g.Bucket("first", ratelimit.PerDay(1)), g.Bucket("between", ratelimit.PerDay(9))
+	g.take(first.For())
+	a := get(g.Middleware(first.By(everyone), between.By(everyone), g.Bucket("closed", ratelimit.PerDay(0)).By(everyone))(ok))
+	assert.NotContains(t, a.header, "Retry-After")
+	assert.JSONEq(t, `{"message":"The closed limit allows no requests."}`, a.body)
+	assert.Equal(t, "first closed", a.buckets())
+}
+
+func TestAUsersOwnStyleSeesTheQuotasOfEveryCallOfARequest(t *testing.T) {
+	g := newRig(t, ratelimit.WithHeaderFunc(func(h http.Header, d ratelimit.Decision) {
+		h.Set("Closest", d.Bucket+" "+d.Limit().String())
+		for _, q := range d.Quotas() {
+			h.Add("Left-"+q.Bucket, strconv.Itoa(q.Remaining))
+		}
+	}))
+	tokens, batch := g.Bucket("tokens", ratelimit.PerMinute(1000)).For(), g.Bucket("batch", ratelimit.PerMinute(9)).For()
+	h := g.limiting("requests", ratelimit.PerMinute(5))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if g.Admit(w, r, tokens.Cost(290)) && g.Admit(w, r, tokens.Cost(310)) {
+			decisions, _ := g.TakeBatch(r.Context(), batch, batch)
+			g.SetHeaders(w, decisions...)
+		}
+	}))
+	assert.Equal(t, http.Header{"Closest": {"requests 5/min"}, "Left-Requests": {"4"}, "Left-Tokens": {"400"}, "Left-Batch": {"7"}}, get(h).header)
+	refused := get(h).header
+	assert.Equal(t, []string{"tokens 1000/min", "3", "110"}, []string{refused.Get("Closest"), refused.Get("Left-Requests"), refused.Get("Left-Tokens")})
+}

@@ -1,12 +1,19 @@
 package ratelimit
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/bits"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/token"
+	"github.com/ratelimit/ratelimit/internal/field"
+	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
 // A Limit is a count of tokens per period, and a burst: the most that a bucket
@@ -30,8 +37,7 @@ const (
 	maxCount  = 1_000_000_000_000
 	minPeriod = time.Millisecond
 	maxPeriod = 366 * day
-	maxFill   = 100 * token.Year
-	maxNumber = 999_999_999_999_999 // the largest integer in a structured header field
+	maxFill   = 100 * rule.Year
 )
 
 // Per returns a limit of count tokens a period, which come back continuously.
@@ -76,7 +82,16 @@ func (l Limit) Period() time.Duration { return l.period }
 // Burst returns the most tokens that a bucket holds.
 func (l Limit) Burst() int { return l.burst }
 
-// validate says what is wrong with l, and how to mend it.
+// Validate returns nil if a bucket can use l. Otherwise its error says what is wrong
+// and how to mend it. Use it on a limit that is built from outside values, such as a
+// row of a database. A shared store may also need a period of whole microseconds.
+func (l Limit) Validate() error {
+	if err := l.validate(); err != nil {
+		return fmt.Errorf("ratelimit: %w", err)
+	}
+	return nil
+}
+
 func (l Limit) validate() error {
 	var fault string
 	switch {
@@ -98,7 +113,7 @@ func (l Limit) validate() error {
 	case l.fillsTooSlowly():
 		fault = "it takes over 100 years to fill: lower the burst, or raise the count"
 	default:
-		if count, window := l.advertised(); count > maxNumber || window > maxNumber {
+		if count, window := l.advertised(); count > field.MaxInteger || window > field.MaxInteger {
 			fault = "it takes more than 15 digits to advertise: write a period of whole seconds"
 		}
 	}
@@ -121,10 +136,136 @@ func (l Limit) fillsTooSlowly() bool {
 	return hi > maxHi || hi == maxHi && lo > maxLo
 }
 
-// advertised returns the same rate as a count per whole number of seconds. A
-// count above maxNumber stands for any larger one.
+// advertised returns the same rate as a count per whole number of seconds, which is
+// how headers give it. A count that is too large for a header may not be exact.
 func (l Limit) advertised() (count, seconds int64) {
-	g := token.GCD(int64(l.period), int64(time.Second))
+	g := rule.GCD(int64(l.period), int64(time.Second))
 	scale := int64(time.Second) / g
-	return min(int64(l.count), maxNumber/scale+1) * scale, int64(l.period) / g
+	return min(int64(l.count), field.MaxInteger/scale+1) * scale, int64(l.period) / g
+}
+
+// units are the periods with names. The first name is the one that is printed.
+var units = []struct {
+	period time.Duration
+	names  []string
+}{
+	{day, []string{"day", "d", "days"}},
+	{time.Hour, []string{"h", "hr", "hrs", "hour", "hours"}},
+	{time.Minute, []string{"min", "m", "mins", "minute", "minutes"}},
+	{time.Second, []string{"s", "sec", "secs", "second", "seconds"}},
+	{time.Millisecond, []string{"ms", "millisecond", "milliseconds"}},
+}
+
+const maxLimitText = 200
+
+var limitSyntax = sync.OnceValue(func() *regexp.Regexp {
+	const (
+		number = `(\d{1,3}(?:[,_]\d{3})+|\d+)`
+		window = `([,; ]+fixed(?:[-_ ]?window)?)?`
+	)
+	return regexp.MustCompile(`^` + number + ` ?(?:/|per |a |an ) ?([\d.]* ?[a-zµ][\da-zµ.]*)` +
+		window + `(?:[,; ]+burst ?[=:]? ?` + number + `)?` + window + `$`)
+})
+
+// ParseLimit reads the text form of a limit, as [Limit.String] writes it:
+//
+//	100/min
+//	50/s burst 100
+//	10/30s
+//	1000/day fixed window
+//	unlimited
+//
+// Letter case and spaces make no difference, units may be spelled out, and
+// "10,800 per minute" is read as it looks.
+func ParseLimit(text string) (Limit, error) {
+	l, err := parseLimit(text)
+	if err != nil {
+		return Limit{}, fmt.Errorf("ratelimit: %w", err)
+	}
+	return l, nil
+}
+
+func parseLimit(text string) (Limit, error) {
+	if len(text) > maxLimitText {
+		return Limit{}, fmt.Errorf("limit %.20q…: it is longer than %d bytes", text, maxLimitText)
+	}
+	clean := strings.ToLower(strings.Join(strings.Fields(text), " "))
+	if clean == "unlimited" {
+		return Unlimited, nil
+	}
+	m := limitSyntax().FindStringSubmatch(clean)
+	if m == nil {
+		return Limit{}, fmt.Errorf(`limit %q: write a whole count and a period, as in "100/min", `+
+			`"50/s burst 100", "1000/day fixed window" or "unlimited"`, text)
+	}
+	period, ok := parsePeriod(strings.ReplaceAll(m[2], " ", ""))
+	if !ok {
+		return Limit{}, fmt.Errorf(`limit %q: %q is not a period of up to 366 days: write ms, s, min, h or day, `+
+			`with a number if need be, as in "10/30s"`, text, m[2])
+	}
+	digits := strings.NewReplacer(",", "", "_", "")
+	count, countErr := strconv.Atoi(digits.Replace(m[1]))
+	burst, burstErr := strconv.Atoi(digits.Replace(cmp.Or(m[4], m[1])))
+	if countErr != nil || burstErr != nil {
+		return Limit{}, fmt.Errorf("limit %q: the number is too large: count in a larger unit", text)
+	}
+	l := Limit{count: count, burst: burst, period: period, window: m[3] != "" || m[5] != ""}
+	return l, l.validate()
+}
+
+func parsePeriod(text string) (time.Duration, bool) {
+	name := strings.TrimLeft(text, "0123456789")
+	for _, u := range units {
+		if slices.Contains(u.names, name) {
+			n, err := strconv.ParseInt(cmp.Or(strings.TrimSuffix(text, name), "1"), 10, 64)
+			return time.Duration(n) * u.period, err == nil && n <= int64(maxPeriod/u.period)
+		}
+	}
+	period, err := time.ParseDuration(text)
+	return period, err == nil
+}
+
+// String returns the text form of l, such as "50/s burst 100".
+func (l Limit) String() string {
+	if l.unlimited {
+		return "unlimited"
+	}
+	text := strconv.Itoa(l.count) + "/" + formatPeriod(l.period)
+	if l.burst != l.count {
+		text += " burst " + strconv.Itoa(l.burst)
+	}
+	if l.window {
+		text += " fixed window"
+	}
+	return text
+}
+
+func formatPeriod(period time.Duration) string {
+	for _, u := range units {
+		switch {
+		case period == u.period:
+			return u.names[0]
+		case period > 0 && period%u.period == 0:
+			return strconv.FormatInt(int64(period/u.period), 10) + u.names[0]
+		}
+	}
+	return period.String()
+}
+
+// MarshalText returns the text form of l, or an error if l is not valid.
+func (l Limit) MarshalText() ([]byte, error) {
+	if err := l.Validate(); err != nil {
+		return nil, err
+	}
+	return []byte(l.String()), nil
+}
+
+// UnmarshalText is [ParseLimit], for [flag.TextVar], JSON and the like. On an
+// error l does not change.
+func (l *Limit) UnmarshalText(text []byte) error {
+	parsed, err := ParseLimit(string(text))
+	if err == nil {
+		*l = parsed
+	}
+	return err
 }

@@ -174,3 +174,10 @@ func TestAMistakeInSetUpPanicsWithHowToMendIt(t *testing.T) {
 	}
 	assert.NotPanics(t, func() { l.Bucket("b", fine) }, "a failed declaration leaves its name free")
 }
+
+func TestALimitFromOutsideCanBeValidated(t *testing.T) {
+	require.NoError(t, ratelimit.PerMinute(0).Validate())
+	require.NoError(t, ratelimit.Unlimited.Validate())
+	require.ErrorContains(t, ratelimit.PerMinute(-1).Validate(), "the count is negative")
+	require.ErrorContains(t, ratelimit.Limit{}.Validate(), "the limit is not set")
+}

@@ -2,60 +2,119 @@ package ratelimit
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/store"
-	"github.com/ratelimit/ratelimit/internal/timeline"
+	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/response"
+	"github.com/ratelimit/ratelimit/internal/route"
 )
 
-// A Limiter decides calls. It owns the clock, the store and the HTTP manners that
-// its buckets share. Make one with [New]. It is safe for concurrent use, cheap,
-// and needs no closing.
+// A Limiter decides calls. Its buckets share its clock, its store and its way of
+// answering HTTP requests. Make one with [New]. It is safe for concurrent use, and
+// needs no closing.
 type Limiter struct {
-	clock      timeline.Timeline
-	after      func(time.Duration) <-chan time.Time
+	engine engine.Engine
+	settings
+	reporter response.Reporter
+
+	mu      sync.Mutex // guards buckets and names
+	buckets []*Bucket
+	names   map[string]bool
+
+	proxyWarned atomic.Bool // that requests come through a proxy which is not trusted
+	faultLog    throttle    // of the line about requests that are answered 500
+}
+
+// An Option configures a [Limiter] as [New] makes it. An option that is given a value
+// it cannot use panics, and says what to write instead.
+type Option func(*settings)
+
+// settings are what options choose. They do not change once New has returned.
+type settings struct {
+	clock      Clock // nil for the system's
 	maxKeys    int
 	store      Store // nil for counts in memory
 	failClosed bool
 
 	observers []func(Event)
-	logger    *slog.Logger
+	alerts    []alertHook
+	logger    *slog.Logger // nil for the default
 
-	style        *style
+	style        *response.Style
+	headerFunc   func(http.Header, Decision) // for a user's own style
 	refusal      func(http.ResponseWriter, *http.Request, Decision)
 	proxies      proxies
 	ipv6Prefix   int
 	exemptRanges []netip.Prefix
-	exemptRoutes []routes
-
-	names     sync.Map    // of its buckets
-	storeDown atomic.Bool // as the operator was last told
-	telling   sync.Mutex  // held while they are told
-	faults    throttle    // of the log line about calls that end in a 500
+	exemptRoutes []route.Set
 }
 
 // New returns a limiter. With no options it counts in memory, on the system's
 // clock, trusts no proxy, and writes the default headers.
 func New(opts ...Option) *Limiter {
-	l := &Limiter{
-		after:      time.After,
-		maxKeys:    defaultMaxKeys,
-		style:      &styles[HeadersDefault],
-		proxies:    proxies{header: "X-Forwarded-For"},
-		ipv6Prefix: 64,
-	}
+	s := settings{maxKeys: 1_100_000, style: response.Default, proxies: proxies{header: "X-Forwarded-For"}, ipv6Prefix: 64}
 	for _, opt := range opts {
-		opt(l)
+		need(opt != nil, "an Option is nil: leave it out")
+		opt(&s)
 	}
+	l := &Limiter{settings: s, names: map[string]bool{}}
+	l.engine.Init(l.maxKeys)
+	if l.engine.After = time.After; l.clock != nil {
+		l.engine.Clock.Injected, l.engine.After = l.clock.Now, l.clock.After
+	}
+	l.connectStore()
+	l.reporter = response.Reporter{Style: l.style, Now: func() time.Time { return time.Unix(0, l.engine.Clock.Now().Unix()) }}
 	if l.refusal == nil {
-		l.refusal = l.style.refusal
+		l.refusal = defaultRefusal(l.style)
+	}
+	for _, hook := range l.alerts {
+		l.observers = append(l.observers, newAlerter(l, hook).observe)
 	}
 	return l
+}
+
+// A Clock tells the time and waits. The Mock of github.com/benbjohnson/clock is one.
+type Clock interface {
+	Now() time.Time
+	After(time.Duration) <-chan time.Time
+}
+
+// WithClock replaces the system's clock, which also works inside testing/synctest.
+// A clock that steps back creates no tokens: a step of up to 5 s is waited out,
+// and after a longer one counting goes on from the new time. A shared store counts
+// by its own clock.
+func WithClock(c Clock) Option {
+	need(c != nil, "WithClock(nil): leave the option out to use the system's clock")
+	return func(s *settings) { s.clock = c }
+}
+
+// WithMaxKeys bounds the keys that each bucket holds in memory, at about 35 bytes
+// each. The default is 1,100,000. Near the bound a bucket forgets the keys that have
+// used least, and says so in the log and to the observer. It never refuses a new key.
+func WithMaxKeys(n int) Option {
+	need(1 <= n && n <= 1e9, "WithMaxKeys(%d): write a number from 1 to 1,000,000,000", n)
+	return func(s *settings) { s.maxKeys = n }
+}
+
+// need panics unless a condition on set-up code holds.
+func need(ok bool, format string, args ...any) {
+	if !ok {
+		panic("ratelimit: " + fmt.Sprintf(format, args...))
+	}
+}
+
+// Buckets returns the buckets of l, in the order in which they were declared.
+func (l *Limiter) Buckets() []*Bucket {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.buckets)
 }
 
 // Take decides one call, which draws from each bucket in order. It stops at the
@@ -66,69 +125,190 @@ func New(opts ...Option) *Limiter {
 // done, a draw is not valid, there are more than 1,000 draws, or the store is
 // down and [WithFailClosed] is set.
 func (l *Limiter) Take(ctx context.Context, draws ...Draw) (d Decision, err error) {
-	if len(draws) == 1 && ctx.Err() == nil {
-		if q, o, unix := l.quick(draws[0]); q != nil {
-			d.set(q, o, unix)
-			return d, nil
-		}
-	}
-	err = l.decide(ctx, &d, draws)
+	_, err = l.decide(ctx, engine.Take, draws, &d)
 	return d, err
 }
 
-// decide is apart from Take so that a quick call need not clear room for steps.
-func (l *Limiter) decide(ctx context.Context, d *Decision, draws []Draw) error {
-	var buf [shortChain]step
-	steps, held, err := l.take(ctx, buf[:], draws)
-	if err == nil {
-		d.summarize(steps)
-		d.Held = held
-	}
-	return err
+// Peek returns the decision that [Limiter.Take] would make now, but changes nothing
+// and does not wait. So its figures are those from before the draws.
+func (l *Limiter) Peek(ctx context.Context, draws ...Draw) (d Decision, err error) {
+	_, err = l.decide(ctx, engine.Peek, draws, &d)
+	return d, err
 }
 
-// Allow draws one token for a key and reports whether it was admitted. With a
-// shared store it may wait for the store's timeout, and is false if that fails closed.
-func (b *Bucket) Allow(key ...string) bool {
-	draw := b.For(key...)
-	if q, o, _ := b.limiter.quick(draw); q != nil {
-		return o.Wait == 0
-	}
-	var d Decision
-	return b.limiter.decide(context.Background(), &d, []Draw{draw}) == nil && d.Allowed
+// Charge records usage that is known only afterwards, such as bytes sent. It is
+// never refused, and works on a context that is done. It may leave a key in debt,
+// which later calls must wait off. A debt is capped at 120 years and 10^15 tokens.
+func (l *Limiter) Charge(ctx context.Context, draws ...Draw) error {
+	return l.adjust(ctx, engine.Charge, draws, nil)
 }
 
-// take decides any chain, holds it and tells the observer. It returns the steps
-// that the call reached, in buf if they fit, and how long it was held.
-func (l *Limiter) take(ctx context.Context, buf []step, draws []Draw) (steps []step, held time.Duration, err error) {
-	if steps, err = l.chain(ctx, buf, draws); err != nil {
-		return nil, 0, err
+// Refund gives back the cost of draws to their keys, for a call that was admitted with
+// the decision d. It works on a context that is done.
+//
+// A key gets back no more than that call took from it, and no more than would still be
+// in use if no call had come after it. So tokens that have refilled since do not come
+// back a second time, and a fixed window's refund ends with the window. A refusal, or
+// the decision of [Limiter.Peek], gives nothing back.
+//
+// Refund each draw once: a repeat is not detected.
+func (l *Limiter) Refund(ctx context.Context, d Decision, draws ...Draw) error {
+	if !d.Allowed {
+		return nil
 	}
-	if steps, err = l.run(ctx, store.Take, steps); err != nil {
-		return nil, 0, err
+	return l.adjust(ctx, engine.Refund, draws, &d)
+}
+
+// Reset gives the keys of draws all of their tokens back, whatever the costs. It works
+// on a context that is done. While a shared store is down, it resets this server's own
+// count and returns an error.
+func (l *Limiter) Reset(ctx context.Context, draws ...Draw) error {
+	return l.adjust(ctx, engine.Reset, draws, nil)
+}
+
+// uncancelled is [context.WithoutCancel], but allocates only if ctx can end.
+func uncancelled(ctx context.Context) context.Context {
+	if ctx.Done() == nil {
+		return ctx
 	}
-	if wait := longestHold(steps); wait > 0 && !isRefused(steps) {
-		if held, err = wait, l.hold(ctx, steps, wait); err != nil {
-			return nil, 0, err
+	return context.WithoutCancel(ctx)
+}
+
+// maxDraws is the most draws in one call. Redis decides that many well within its timeout.
+const maxDraws = 1000
+
+var errTooManyDraws = fmt.Errorf("ratelimit: a call takes at most %d draws", maxDraws)
+
+// decide applies Take or Peek to a chain of draws, and fills in d, which is zero. A caller
+// with one draw may pass nil if it needs no figures.
+func (l *Limiter) decide(ctx context.Context, op engine.Op, draws []Draw, d *Decision) (allowed bool, _ error) {
+	// The cases differ only in where the steps are kept. Clearing more room than a call needs would show in its time.
+	var steps []engine.Step
+	var spare *[]engine.Step
+	switch n := len(draws); {
+	case n == 1:
+		steps = make([]engine.Step, 1)
+	case n <= inlineDraws:
+		steps = make([]engine.Step, inlineDraws)
+	case n > maxDraws:
+		return false, errTooManyDraws
+	default:
+		spare = borrowSteps(n)
+		steps = *spare
+	}
+	steps, err := l.prepare(ctx, draws, steps)
+	if err != nil {
+		return false, err
+	}
+	held, err := l.engine.Run(ctx, op, steps)
+	if err != nil {
+		return false, err
+	}
+	if l.observers != nil && op == engine.Take {
+		l.observe(ctx, steps, held)
+	}
+	if d == nil {
+		return len(steps) == 0 || !steps[0].Refuses(), nil
+	}
+	if d.summarize(steps, held); spare != nil {
+		returnSteps(spare)
+	}
+	return d.Allowed, nil
+}
+
+var spareSteps = sync.Pool{New: func() any { return new([]engine.Step) }}
+
+// borrowSteps returns n zero steps, for returnSteps to take back.
+func borrowSteps(n int) *[]engine.Step {
+	steps := spareSteps.Get().(*[]engine.Step)
+	*steps = slices.Grow((*steps)[:0], n)[:n]
+	return steps
+}
+
+func returnSteps(steps *[]engine.Step) {
+	clear(*steps)
+	spareSteps.Put(steps)
+}
+
+// adjust applies Charge, Refund or Reset to draws. A Refund is for the call with the decision d.
+func (l *Limiter) adjust(ctx context.Context, op engine.Op, draws []Draw, d *Decision) error {
+	ctx = uncancelled(ctx)
+	steps := make([]engine.Step, inlineDraws)
+	if n := len(draws); n > maxDraws {
+		return errTooManyDraws
+	} else if n > inlineDraws {
+		steps = make([]engine.Step, n)
+	}
+	steps, err := l.prepare(ctx, draws, steps)
+	if err == nil && op == engine.Refund {
+		steps, err = l.boundRefunds(ctx, steps, d)
+	}
+	switch {
+	case err != nil:
+		return err
+	case op == engine.Charge:
+		_, err = l.engine.Run(ctx, op, steps)
+		return err
+	}
+	return l.engine.GiveBack(ctx, op, steps)
+}
+
+// boundRefunds limits steps to what the call with the decision d may get back. It
+// drops those whose keys that call took nothing from.
+func (l *Limiter) boundRefunds(ctx context.Context, steps []engine.Step, d *Decision) ([]engine.Step, error) {
+	kept := steps[:0]
+	for i := range steps {
+		if e := d.find(steps[i].ID(), i); e != nil && e.Taken > 0 {
+			kept = append(kept, steps[i])
+			if err := l.engine.BoundRefund(ctx, &kept[len(kept)-1], &e.Figures, e.limit); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return kept, nil
+}
+
+// TakeBatch decides each draw on its own, those that cannot be shed first, and
+// returns the decisions in the order of the draws. The whole batch is decided on
+// arrival, and then waits once for the draws that are held.
+//
+// The RetryAfter of a refused draw allows for the refused draws that were decided
+// before it. The errors are those of [Limiter.Take].
+func (l *Limiter) TakeBatch(ctx context.Context, draws ...Draw) ([]Decision, error) {
+	if len(draws) > maxDraws {
+		return nil, errTooManyDraws
+	}
+	decisions, steps := make([]Decision, len(draws)), make([]engine.Step, len(draws))
+	order := make([]*Decision, 0, len(draws)) // the decision of each step
+	for _, sheds := range [...]bool{false, true} {
+		for i := range draws {
+			if draws[i].sheds() != sheds {
+				continue
+			}
+			d := &decisions[i]
+			switch limited, err := l.prepare(ctx, draws[i:i+1], steps[len(order):]); {
+			case err != nil:
+				return nil, err
+			case len(limited) == 0:
+				d.summarize(nil, 0)
+			default:
+				order = append(order, d)
+			}
+		}
+	}
+	steps = steps[:len(order)]
+	held, err := l.engine.Run(ctx, engine.Each, steps)
+	if err != nil {
+		return nil, err
+	}
+	engine.Stagger(steps)
+	for i, d := range order {
+		if d.summarize(steps[i:i+1], held); !d.Allowed && d.Reason != NeverFits {
+			d.RetryAfter = max(d.RetryAfter, time.Duration(steps[i].Wait))
 		}
 	}
 	if l.observers != nil {
-		l.observe(steps, held)
+		l.observe(ctx, steps, held)
 	}
-	return steps, held, nil
-}
-
-// run applies op to steps, wherever the counts are, and returns those it reached.
-func (l *Limiter) run(ctx context.Context, op store.Op, steps []step) ([]step, error) {
-	if err := ctx.Err(); err != nil || len(steps) == 0 {
-		return nil, err
-	}
-	if len(steps) > 1 && op.Together() {
-		steps = distinct(steps)
-	}
-	if l.store == nil {
-		return steps[:l.inMemory(op, steps)], nil
-	}
-	reached, err := l.inStore(ctx, op, steps)
-	return steps[:reached], err
+	return decisions, nil
 }

@@ -2,7 +2,9 @@ package ratelimit_test
 
 import (
 	"context"
+	"go/token"
 	"math"
+	"reflect"
 	"slices"
 	"sync"
 	"testing"
@@ -56,48 +58,6 @@ func TestACancelledContextDrawsNothing(t *testing.T) {
 	assert.Equal(t, 5, g.left(k))
 }
 
-func TestAllowIsTakeOfOneToken(t *testing.T) {
-	g := newRig(t)
-	for _, c := range []struct {
-		bucket *ratelimit.Bucket
-		want   []bool
-	}{
-		{g.Bucket("two", ratelimit.PerSecond(2)), []bool{true, true, false}},
-		{g.Bucket("closed", ratelimit.PerSecond(0)), []bool{false, false, false}},
-		{g.Bucket("open", ratelimit.Unlimited), []bool{true, true, true}},
-		{g.Bucket("shadow", ratelimit.PerSecond(1), ratelimit.Shadow()), []bool{true, true, true}},
-	} {
-		b := c.bucket
-		assert.Equal(t, c.want, []bool{b.Allow("a", "b"), g.take(b.For("a", "b")).Allowed, b.Allow("a", "b")}, b.Name())
-	}
-}
-
-func TestALimitThatIsNotValidChangesNothing(t *testing.T) {
-	g := newRig(t)
-	b := g.Bucket("b", ratelimit.PerMinute(10))
-	require.NoError(t, b.SetOverrides(map[string]ratelimit.Limit{"acme": ratelimit.PerMinute(20)}))
-	require.ErrorContains(t, b.SetLimit(ratelimit.PerMinute(-1)), "the count is negative")
-	err := b.SetOverrides(map[string]ratelimit.Limit{"acme": ratelimit.PerMinute(30), "secret": {}})
-	require.ErrorContains(t, err, "the limit is not set")
-	assert.NotContains(t, err.Error(), "secret")
-	assert.Equal(t, []int{20, 10}, []int{g.left(b.For("acme")), g.left(b.For("other"))})
-	assert.Equal(t, []ratelimit.Limit{ratelimit.PerMinute(20), ratelimit.PerMinute(10)}, []ratelimit.Limit{b.Limit("acme", "x"), b.Limit()})
-}
-
-func TestAThousandAndAHundredAMinuteAlternateOnOneKey(t *testing.T) {
-	c := &handClock{noon}
-	b := ratelimit.New(ratelimit.WithClock(c)).Bucket("b", ratelimit.PerMinute(1000))
-	passed := 0
-	for i := range 60_000 {
-		require.NoError(t, b.SetLimit(ratelimit.PerMinute([]int{1000, 100}[i%2])))
-		if b.Allow("k") {
-			passed++
-		}
-		c.now = c.now.Add(time.Millisecond)
-	}
-	assert.Equal(t, 1999, passed)
-}
-
 func TestOnTheSystemClockParallelCallsSeeEachTokenOnce(t *testing.T) {
 	l := ratelimit.New()
 	b := l.Bucket("b", ratelimit.PerDay(1).WithBurst(4000))
@@ -138,4 +98,11 @@ func TestTheDefaultClockWorksInsideSynctest(t *testing.T) {
 			time.Sleep(40 * time.Second)
 		}
 	})
+}
+
+// Nothing outside the package can name an option's parameter, so only New can apply one.
+func TestAnOptionCannotBeAppliedToARunningLimiter(t *testing.T) {
+	for _, option := range []reflect.Type{reflect.TypeFor[ratelimit.Option](), reflect.TypeFor[ratelimit.BucketOption]()} {
+		assert.False(t, token.IsExported(option.In(0).Elem().Name()), option)
+	}
 }

@@ -135,13 +135,10 @@ func TestTenMillionKeysStayUnder64MBAndMemoryFallsBack(t *testing.T) {
 	t.Logf("%d keys: %.1f MB, then %.2f MB", keys, float64(full)/1e6, float64(after)/1e6)
 }
 
-func TestMemoryHoldsNoKeysNoOldLimitsAndNoUnusedBuckets(t *testing.T) {
+func TestMemoryHoldsNoKeysAndNoOldLimits(t *testing.T) {
 	g := newRig(t)
 	before := heap()
-	var buckets []*ratelimit.Bucket
-	for i := range 1000 {
-		buckets = append(buckets, g.Bucket(strconv.Itoa(i), ratelimit.PerHour(5)))
-	}
+	buckets := []*ratelimit.Bucket{g.Bucket("a", ratelimit.PerHour(5)), g.Bucket("b", ratelimit.PerHour(5))}
 	for i := range 200 {
 		buckets[0].Allow(strings.Repeat("x", 100_000) + strconv.Itoa(i))
 	}
@@ -149,8 +146,20 @@ func TestMemoryHoldsNoKeysNoOldLimitsAndNoUnusedBuckets(t *testing.T) {
 		require.NoError(t, buckets[1].SetLimit(ratelimit.PerHour(i+1)))
 		buckets[1].Allow("k")
 	}
-	assert.Less(t, heap()-before, int64(1<<20))
+	assert.Less(t, heap()-before, int64(100<<10))
 	runtime.KeepAlive(buckets)
+}
+
+func TestTenThousandBucketsOfOneKeyTakeAbout15MB(t *testing.T) {
+	g := newRig(t)
+	before := heap()
+	for i := range 10_000 {
+		g.Bucket(strconv.Itoa(i), ratelimit.PerHour(5)).Allow("k")
+	}
+	used := heap() - before
+	assert.Less(t, used, int64(16e6))
+	t.Logf("%.1f MB", float64(used)/1e6)
+	runtime.KeepAlive(g)
 }
 
 func TestADirectCallAllocatesNothing(t *testing.T) {
@@ -160,6 +169,10 @@ func TestADirectCallAllocatesNothing(t *testing.T) {
 			a.Allow("k")
 			_, _ = l.Take(context.Background(), a.For("k").ShedBelow(0.1))
 			_, _ = l.Take(context.Background(), a.For("k"), a.For("j").Cost(2), b.For("k"))
+			d, _ := l.Take(context.Background(), a.For("k").HoldUpTo(time.Second))
+			_ = l.Refund(context.Background(), d, a.For("k"))
+			_ = l.Charge(context.Background(), a.For("k"))
+			_, _ = l.Peek(context.Background(), a.For("k"), b.For("k"))
 		}))
 	}
 }

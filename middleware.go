@@ -4,8 +4,14 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/field"
+	"github.com/ratelimit/ratelimit/internal/response"
+	"github.com/ratelimit/ratelimit/internal/route"
 )
 
 // A Rule says what a request draws. It may pick the bucket, the key and the cost,
@@ -16,8 +22,23 @@ type Rule func(*http.Request) Draw
 // Key on [Limiter.ClientIP] or on an identity that authentication has verified,
 // never on a raw header: a client can invent those.
 func (b *Bucket) By(key func(*http.Request) string) Rule {
-	need(key != nil, "bucket %q: By(nil): pass a function such as Limiter.ClientIP", b.name)
+	need(b != nil, "By is called on a nil bucket: declare one with Limiter.Bucket")
+	need(key != nil, "bucket %q: By(nil): pass a function such as Limiter.ClientIP", b.Name())
 	return func(r *http.Request) Draw { return b.For(key(r)) }
+}
+
+// On returns a rule that applies only to the requests that match one of patterns.
+// They are those of [http.ServeMux], such as "POST /login". As there, GET matches
+// HEAD too, and a bad pattern panics.
+func (rule Rule) On(patterns ...string) Rule {
+	need(rule != nil && len(patterns) > 0, `Rule.On needs a rule and a pattern, such as "POST /login"`)
+	routes := route.NewSet(patterns)
+	return func(r *http.Request) Draw {
+		if matches, _ := routes.Match(r); !matches {
+			return Draw{}
+		}
+		return rule(r)
+	}
 }
 
 // PerIP returns middleware that applies limit to each client address, in a bucket
@@ -30,18 +51,18 @@ func PerIP(limit Limit, opts ...Option) func(http.Handler) http.Handler {
 // Middleware returns middleware that calls [Limiter.Admit] with the draws of
 // rules, and runs the handler if they are admitted.
 //
-// The response carries one set of headers, for the bucket that is closest to
-// running out, whatever other limiters, calls of Admit or upstream servers lie
-// further in.
+// The response carries one set of headers, for the bucket that is closest to running
+// out. That holds even if other limiters, calls of Admit or upstream servers lie further in.
 func (l *Limiter) Middleware(rules ...Rule) func(http.Handler) http.Handler {
 	rules = checkRules(rules)
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			res, wrapped := l.wrap(w)
-			var buf [shortChain]Draw
-			if l.admit(w, r, res.report, l.drawsOf(r, rules, buf[:0])) {
+			res, wrapped := response.Wrap(w, &l.reporter)
+			var room [8]Draw
+			var d Decision
+			if l.admit(w, r, res.Report, l.drawsOf(r, rules, room[:0]), &d); d.Allowed {
 				next.ServeHTTP(wrapped, r)
-				res.commit(http.StatusOK)
+				res.Commit(http.StatusOK)
 			}
 		})
 	}
@@ -54,7 +75,7 @@ func checkRules(rules []Rule) []Rule {
 	return slices.Clone(rules)
 }
 
-// drawsOf appends what r draws under rules, which is nothing if it is exempt.
+// drawsOf appends what r draws under rules to draws. An exempt request draws nothing.
 func (l *Limiter) drawsOf(r *http.Request, rules []Rule, draws []Draw) []Draw {
 	if l.exempt(r) {
 		return nil
@@ -66,121 +87,49 @@ func (l *Limiter) drawsOf(r *http.Request, rules []Rule, draws []Draw) []Draw {
 }
 
 // Admit is [Limiter.Take] for a handler. It sets the headers, and reports whether
-// the request may go on. If not, it has answered: 429 for a refusal, 503 if the
-// store or the context ended the call, and 500 for a draw that is not valid.
+// the request may go on. If not, Admit has answered it: with 429 for a refusal, 503 if
+// the store or the context ended the call, and 500 for a draw that is not valid.
 func (l *Limiter) Admit(w http.ResponseWriter, r *http.Request, draws ...Draw) bool {
-	return l.exempt(r) || l.admit(w, r, l.reportFor(w), draws)
+	return l.Decide(w, r, draws...).Allowed
 }
 
-// SetHeaders is for a handler that writes its own answer to [Limiter.TakeBatch].
-// It sets the headers and reports whether any draw was admitted. If none was, they
-// are those of the refusal with the shortest wait, and the status should be 429.
-func (l *Limiter) SetHeaders(w http.ResponseWriter, decisions ...Decision) bool {
-	admitted := len(decisions) == 0 || slices.ContainsFunc(decisions, func(d Decision) bool { return d.Allowed })
-	var best *Decision
-	h, rep := w.Header(), l.reportFor(w)
-	for i := range decisions {
-		d := &decisions[i]
-		if d.quota == nil || d.quota.bucket.limiter.style != l.style {
-			continue
-		}
-		rep.list(h, d.quota)
-		switch {
-		case best == nil,
-			admitted && asClose(int64(d.Remaining), seconds(d.Reset), int64(best.Remaining), seconds(best.Reset)),
-			!admitted && d.RetryAfter > 0 && (best.RetryAfter == 0 || d.RetryAfter < best.RetryAfter):
-			best = d
-		}
+// Decide is [Limiter.Admit] for a handler that needs the decision, for its figures or
+// for [Limiter.Refund]. Unless the decision is Allowed, the request has been answered.
+// After a 503 or a 500 it is the zero Decision, which has no Reason.
+func (l *Limiter) Decide(w http.ResponseWriter, r *http.Request, draws ...Draw) (d Decision) {
+	if l.exempt(r) {
+		d.summarize(nil, 0)
+		return d
 	}
-	if best != nil {
-		d := *best
-		if admitted {
-			d.Allowed, d.Reason, d.RetryAfter = true, 0, 0
-		}
-		l.advertise(w, rep, &d)
-	}
-	return admitted
+	l.admit(w, r, response.ReportFor(w, &l.reporter), draws, &d)
+	return d
 }
 
-// reportFor returns the report of the middleware around w, or else a new one.
-func (l *Limiter) reportFor(w http.ResponseWriter) *report {
-	if r := l.reportOf(w); r != nil {
-		return r
-	}
-	return &report{limiter: l}
+// admit decides draws for r and answers accordingly. It fills in d, which is zero.
+func (l *Limiter) admit(w http.ResponseWriter, r *http.Request, report *response.Report, draws []Draw, d *Decision) {
+	_, err := l.decide(r.Context(), engine.Take, draws, d)
+	l.answer(w, r, report, d, err)
 }
 
-func (l *Limiter) admit(w http.ResponseWriter, r *http.Request, rep *report, draws []Draw) bool {
-	if len(draws) == 1 && r.Context().Err() == nil {
-		if q, o, unix := l.quick(draws[0]); q != nil {
-			var d Decision
-			d.set(q, o, unix)
-			if d.Allowed {
-				rep.again = max(rep.again, d.until(int64(draws[0].cost)))
-			}
-			rep.list(w.Header(), q)
-			return l.respond(w, r, rep, &d)
-		}
-	}
-	var buf [shortChain]step
-	steps, held, err := l.take(r.Context(), buf[:], draws)
+// answer sets the headers for a call that came to d or err. It writes the response too,
+// unless the call was admitted.
+func (l *Limiter) answer(w http.ResponseWriter, r *http.Request, report *response.Report, d *Decision, err error) {
 	if err != nil {
-		l.fail(w, r, err)
-		return false
-	}
-	return l.answer(w, r, rep, steps, held)
-}
-
-// answer is respond for the steps that a call reached.
-func (l *Limiter) answer(w http.ResponseWriter, r *http.Request, rep *report, steps []step, held time.Duration) bool {
-	d := Decision{Held: held}
-	d.summarize(steps)
-	rep.again = max(rep.again, untilAgain(steps))
-	h := w.Header()
-	for i := range steps {
-		rep.list(h, steps[i].quota)
-	}
-	return l.respond(w, r, rep, &d)
-}
-
-// respond sets the headers of a decided call, and answers it if it was refused.
-func (l *Limiter) respond(w http.ResponseWriter, r *http.Request, rep *report, d *Decision) bool {
-	l.advertise(w, rep, d)
-	if !d.Allowed {
-		releaseBody(w, r)
-		l.refusal(w, r, *d)
-	}
-	return d.Allowed
-}
-
-// advertise sets the headers for d. The wait of a refusal grows to cover the
-// calls that were admitted for this request before it.
-func (l *Limiter) advertise(w http.ResponseWriter, rep *report, d *Decision) {
-	h := w.Header()
-	if d.Allowed {
-		rep.add(h, d)
+		l.answerError(w, r, err)
 		return
 	}
-	for res := responseOf(w); res != nil; res = responseOf(res.ResponseWriter) {
-		outer := res.report
-		if d.RetryAfter > 0 {
-			d.RetryAfter = max(d.RetryAfter, outer.again)
-		}
-		if outer != rep && l.style.fields != nil { // two styles would contradict each other
-			outer.erase(h)
-			outer.withdrawn = true
-		}
+	if l.setHeaders(w, report, d); !d.Allowed {
+		response.ReleaseBody(w, r)
+		l.refusal(w, r, *d)
 	}
-	rep.add(h, d)
-	setRetryAfter(h, d.RetryAfter)
 }
 
-// fail answers a call that ended without a decision.
-func (l *Limiter) fail(w http.ResponseWriter, r *http.Request, err error) {
+// answerError answers a call that ended without a decision.
+func (l *Limiter) answerError(w http.ResponseWriter, r *http.Request, err error) {
 	if errors.Is(err, ErrUnavailable) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
-		setRetryAfter(w.Header(), time.Second)
+		field.SetRetryAfter(w.Header(), time.Second)
 		err = errUndecided
-	} else if l.faults.due(l.clock.Now()) {
+	} else if l.faultLog.due(l.engine.Clock.Now()) {
 		l.log().Error("ratelimit: a request was answered 500", "error", err)
 	}
 	WriteError(w, r, err)
@@ -189,4 +138,32 @@ func (l *Limiter) fail(w http.ResponseWriter, r *http.Request, err error) {
 var errUndecided = &RequestError{
 	Status:  http.StatusServiceUnavailable,
 	Message: "The rate limit could not be checked. Retry after 1 second.",
+}
+
+// WithExemptRoutes makes the limiter's middleware and [Limiter.Admit] count no
+// request that matches one of patterns, which are those of [http.ServeMux]. A path
+// that is not in its plain form, such as /x/../healthz, is never exempt.
+func WithExemptRoutes(patterns ...string) Option {
+	routes := route.NewSet(patterns)
+	return func(s *settings) { s.exemptRoutes = append(s.exemptRoutes, routes) }
+}
+
+// WithExemptAddresses makes the limiter's middleware and [Limiter.Admit] count no
+// request whose [Limiter.ClientAddr] is in one of ranges. To exempt a key, give it
+// [Unlimited] in [Bucket.SetOverrides].
+func WithExemptAddresses(ranges ...netip.Prefix) Option {
+	ranges = checkRanges("WithExemptAddresses", ranges)
+	return func(s *settings) { s.exemptRanges = append(s.exemptRanges, ranges...) }
+}
+
+func (l *Limiter) exempt(r *http.Request) bool {
+	if l.exemptRanges != nil && contains(l.exemptRanges, l.ClientAddr(r)) {
+		return true
+	}
+	for _, routes := range l.exemptRoutes {
+		if matches, plain := routes.Match(r); matches && plain {
+			return true
+		}
+	}
+	return false
 }

@@ -255,3 +255,25 @@ func TestMiddlewareAllocatesTwice(t *testing.T) {
 		})))
 	}
 }
+
+func TestDecideAnswersAsAdmitDoesAndGivesTheDecision(t *testing.T) {
+	g := newRig(t, ratelimit.WithExemptRoutes("/free"))
+	k := g.Bucket("tokens", ratelimit.PerMinute(60)).For("k")
+	decide := func(line string, draw ratelimit.Draw) (d ratelimit.Decision, a answer) {
+		a = serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { d = g.Decide(w, r, draw) }), request(line, ""))
+		return d, a
+	}
+	admitted, a := decide("GET /", k.Cost(50))
+	a.shows(t, "60", "10", "50")
+
+	d, a := decide("GET /", k.Cost(50))
+	assert.Equal(t, []any{false, 40 * time.Second, 429}, []any{d.Allowed, d.RetryAfter, a.status})
+	d, a = decide("GET /", k.Cost(-1))
+	assert.Equal(t, []any{ratelimit.Decision{}, 500}, []any{d, a.status})
+	d, _ = decide("GET /free", k.Cost(50))
+	assert.True(t, d.Allowed)
+
+	require.NoError(t, g.Refund(t.Context(), d, k.Cost(5)))
+	require.NoError(t, g.Refund(t.Context(), admitted, k.Cost(20)))
+	assert.Equal(t, 30, g.left(k))
+}

@@ -1,11 +1,11 @@
 package ratelimit
 
 import (
-	"bytes"
 	"encoding/json"
 	"strconv"
 
 	"github.com/ratelimit/ratelimit/internal/decimal"
+	"github.com/ratelimit/ratelimit/internal/push"
 )
 
 // A Notification is a send, as [SizeLimits.Apply] checks it. Decode one from a
@@ -57,7 +57,7 @@ type NotificationData map[string]any
 
 // UnmarshalJSON decodes numbers as [json.Number], so that none is rounded.
 func (d *NotificationData) UnmarshalJSON(text []byte) error {
-	return decodeKeepingNumbers(text, (*map[string]any)(d))
+	return push.DecodeKeepingNumbers(text, (*map[string]any)(d))
 }
 
 // NotificationButtons are a notification's buttons: any values that encode as JSON.
@@ -65,11 +65,5 @@ type NotificationButtons []any
 
 // UnmarshalJSON decodes numbers as [json.Number], so that none is rounded.
 func (b *NotificationButtons) UnmarshalJSON(text []byte) error {
-	return decodeKeepingNumbers(text, (*[]any)(b))
-}
-
-func decodeKeepingNumbers[T any](text []byte, into *T) error {
-	d := json.NewDecoder(bytes.NewReader(text))
-	d.UseNumber()
-	return d.Decode(into)
+	return push.DecodeKeepingNumbers(text, (*[]any)(b))
 }

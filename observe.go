@@ -1,11 +1,18 @@
 package ratelimit
 
 import (
+	"cmp"
+	"context"
 	"log/slog"
+	"math"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/token"
+	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/key"
+	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
 // An Event is something that an operator may want to know; see [WithObserver].
@@ -13,18 +20,24 @@ import (
 type Event struct {
 	Kind     EventKind
 	Reason   Reason
-	joined   bool // see marks
+	joined   bool // see drawOptions
 	Bucket   *Bucket
+	Cost     int
 	Duration time.Duration
 	Keys     int
 	Err      error
-	key      string
+
+	ctx         context.Context
+	key         string
+	limit       *bucketLimit
+	used, reset int64
 }
 
 // An EventKind says what happened.
 type EventKind uint8
 
-// The kinds of event. The first three have a Bucket and a Key.
+// The kinds of event. The first three are about a draw. They have its Bucket and
+// Cost, and also [Event.Key] and [Event.Quota].
 const (
 	EventAdmitted     EventKind = iota + 1 // a bucket was charged, for a call that was held for Duration
 	EventRefused                           // a bucket refused, for Reason
@@ -38,20 +51,50 @@ const (
 	EventStoreUp                           // the outage ended
 )
 
-// Key returns the parts of the key that was admitted or refused. They are raw,
-// and may be secrets.
+// String returns the kind's name, such as "would_refuse".
+func (k EventKind) String() string {
+	names := [...]string{
+		"unknown", "admitted", "refused", "would_refuse", "declared", "forgotten",
+		"store_call", "fallback", "failed_closed", "store_down", "store_up",
+	}
+	if k > EventStoreUp {
+		k = 0
+	}
+	return names[k]
+}
+
+// Context returns the context of the call that caused the event, with its values, such
+// as a trace. For an event that belongs to no one call it is [context.Background].
+func (e Event) Context() context.Context {
+	if e.ctx == nil {
+		return context.Background()
+	}
+	return e.ctx
+}
+
+// Key returns the parts of the draw's key, or nil if the event is not about a draw.
+// They are raw, and may be secrets.
 func (e Event) Key() []string {
-	if e.Kind > EventWouldRefuse {
+	if e.limit == nil {
 		return nil
 	}
-	return storeKey(e.key, e.joined).Parts()
+	return key.Of(e.key, e.joined).Parts()
+}
+
+// Quota returns the figures that the call left the draw's key with. It is zero if the
+// event is not about a draw.
+func (e Event) Quota() Quota {
+	if e.limit == nil {
+		return Quota{}
+	}
+	return e.limit.quota(e.used, e.reset)
 }
 
 // LogValue lets an event be logged with slog. It leaves out the key.
 func (e Event) LogValue() slog.Value {
 	attrs := []slog.Attr{slog.String("kind", e.Kind.String())}
 	if e.Bucket != nil {
-		attrs = append(attrs, slog.String("bucket", e.Bucket.name))
+		attrs = append(attrs, slog.String("bucket", e.Bucket.Name()))
 	}
 	if e.Reason != 0 {
 		attrs = append(attrs, slog.String("reason", e.Reason.String()))
@@ -71,24 +114,12 @@ func (e Event) LogValue() slog.Value {
 // String returns the same as LogValue, so that printing an event leaves out the key too.
 func (e Event) String() string { return e.LogValue().String() }
 
-// String returns the kind's name, such as "would_refuse".
-func (k EventKind) String() string {
-	names := [...]string{
-		"unknown", "admitted", "refused", "would_refuse", "declared", "forgotten",
-		"store_call", "fallback", "failed_closed", "store_down", "store_up",
-	}
-	if k > EventStoreUp {
-		k = 0
-	}
-	return names[k]
-}
-
-// WithObserver calls observe for each [Event], on the goroutine of the call that
-// caused it; only the end of an outage may have none. So observe must be quick and
-// safe for concurrent use. It may call the limiter. A limiter may have several observers.
+// WithObserver calls observe for each [Event]. It runs on the goroutine of the call
+// that caused the event, so it must be quick and safe for concurrent use. It may call
+// the limiter. A limiter may have several observers.
 func WithObserver(observe func(Event)) Option {
 	need(observe != nil, "WithObserver(nil): pass a function, or leave the option out")
-	return func(l *Limiter) { l.observers = append(l.observers, observe) }
+	return func(s *settings) { s.observers = append(s.observers, observe) }
 }
 
 func (l *Limiter) notify(e Event) {
@@ -97,41 +128,120 @@ func (l *Limiter) notify(e Event) {
 	}
 }
 
-// observe reports what each step of a call came to.
-func (l *Limiter) observe(steps []step, held time.Duration) {
+// observe tells the observers what each step of a call came to. A step that had room
+// when another refused is left out.
+func (l *Limiter) observe(ctx context.Context, steps []engine.Step, held int64) {
 	for i := range steps {
-		switch s := &steps[i]; {
-		case s.charged && s.wait > 0 && !s.quota.bucket.shadow:
-			l.observeDraw(s.draw, 0, held)
-		case s.charged || s.refusal != 0: // and not a step that had room when another refused
-			l.observeDraw(s.draw, s.refusal, 0)
+		s := &steps[i]
+		kind, reason, waited := EventAdmitted, Reason(0), time.Duration(0)
+		switch {
+		case s.Refuses():
+			kind, reason = EventRefused, Reason(s.Reason)
+		case s.Outcome == engine.Refused:
+			kind, reason = EventWouldRefuse, Reason(s.Reason)
+		case s.Outcome != engine.Charged:
+			continue
+		case s.Waited:
+			waited = time.Duration(held)
+		}
+		var f rule.Figures
+		f.Read(new(s.BehindQueue()), s.Taken)
+		limit := ownerOf(s.Limit)
+		for _, observe := range l.observers {
+			observe(Event{
+				Kind: kind, Reason: reason, Bucket: limit.bucket, Cost: int(min(s.Cost, math.MaxInt)), Duration: waited,
+				ctx: ctx, key: s.Key, joined: s.Joined, limit: limit, used: f.Used, reset: f.Reset,
+			})
 		}
 	}
 }
 
-func (l *Limiter) observeDraw(d Draw, refusal Reason, held time.Duration) {
-	kind := EventAdmitted
-	if refusal != 0 && d.marks.bucket.shadow {
-		kind = EventWouldRefuse
-	} else if refusal != 0 {
-		kind = EventRefused
+// WithAlert calls alert when a key reaches its ceiling, which is when a draw is
+// refused as [Exhausted] or [Shed]. It does so once for each bucket, key and reason in
+// an interval, however many calls are refused. Each process alerts for itself.
+//
+// Alerts are made one at a time, on another goroutine, so a slow hook never holds
+// up a request. The event's context is not cancelled when its request ends. While 1,024
+// alerts are waiting, a key alerts at a later refusal instead.
+func WithAlert(interval time.Duration, alert func(Event)) Option {
+	need(alert != nil, "WithAlert: pass a function, or leave the option out")
+	need(Per(1, interval).validate() == nil, "WithAlert(%v): write an interval from 1ms to 366 days", interval)
+	return func(s *settings) { s.alerts = append(s.alerts, alertHook{interval, alert}) }
+}
+
+type alertHook struct {
+	interval time.Duration
+	alert    func(Event)
+}
+
+// maxAlerts is the most alerts that wait for a slow hook.
+const maxAlerts = 1024
+
+// An alerter is the observer that calls one hook.
+type alerter struct {
+	limiter *Limiter
+	alert   func(Event)
+	due     *Bucket // admits each alert once an interval
+
+	mu      sync.Mutex
+	waiting []Event // while there are any, a goroutine is delivering the first
+}
+
+func newAlerter(l *Limiter, hook alertHook) *alerter {
+	own := New(func(s *settings) { s.clock, s.maxKeys, s.logger = l.clock, l.maxKeys, l.logger })
+	return &alerter{limiter: l, alert: hook.alert, due: own.Bucket("alerts", Per(1, hook.interval))}
+}
+
+func (a *alerter) observe(e Event) {
+	if e.Kind != EventRefused || e.Reason == NeverFits {
+		return
 	}
-	for _, observe := range l.observers {
-		observe(Event{Kind: kind, Reason: refusal, Bucket: d.marks.bucket, Duration: held, key: d.key, joined: d.marks.joined})
+	k := key.Of(e.key, e.joined)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if len(a.waiting) < maxAlerts && a.due.Allow(k.First, k.Rest, e.Bucket.Name(), e.Reason.String()) {
+		e.ctx = uncancelled(e.ctx)
+		if a.waiting = append(a.waiting, e); len(a.waiting) == 1 {
+			go a.deliver(e)
+		}
 	}
 }
 
-func (l *Limiter) log() *slog.Logger {
-	if l.logger == nil {
-		return slog.Default()
+func (a *alerter) deliver(e Event) {
+	for more := true; more; {
+		a.call(e)
+		a.mu.Lock()
+		a.waiting = slices.Delete(a.waiting, 0, 1)
+		if more = len(a.waiting) > 0; more {
+			e = a.waiting[0]
+		}
+		a.mu.Unlock()
 	}
-	return l.logger
 }
+
+// call keeps a hook's panic from ending the process, as net/http does for a handler.
+func (a *alerter) call(e Event) {
+	defer func() {
+		if p := recover(); p != nil {
+			a.limiter.log().Error("ratelimit: the alert hook panicked", "bucket", e.Bucket.Name(), "panic", p)
+		}
+	}()
+	a.alert(e)
+}
+
+// WithLogger replaces [slog.Default]. A limiter logs only trouble and its end,
+// and never a key.
+func WithLogger(logger *slog.Logger) Option {
+	need(logger != nil, "WithLogger(nil): to log nothing, pass slog.New(slog.DiscardHandler)")
+	return func(s *settings) { s.logger = logger }
+}
+
+func (l *Limiter) log() *slog.Logger { return cmp.Or(l.logger, slog.Default()) }
 
 // A throttle lets a log line through once a minute.
 type throttle struct{ next atomic.Int64 }
 
-func (t *throttle) due(now token.Time) bool {
+func (t *throttle) due(now rule.Time) bool {
 	next := t.next.Load()
 	return now.Mono >= next && t.next.CompareAndSwap(next, now.Mono+int64(time.Minute))
 }

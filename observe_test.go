@@ -1,6 +1,7 @@
 package ratelimit_test
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
 )
@@ -100,4 +102,44 @@ func TestAStuckAlertHookHoldsUpNoCallAndLosesNoKey(t *testing.T) {
 		assert.Equal(t, 1500, alerts)
 		assert.Contains(t, g.log.String(), "the pager is broken")
 	})
+}
+
+func TestBeingShedDoesNotHideTheAlertForRunningOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var alerts []ratelimit.Event
+		g := newRig(t, ratelimit.WithAlert(time.Hour, func(e ratelimit.Event) { alerts = append(alerts, e) }))
+		k := g.Bucket("b", ratelimit.PerDay(5)).For("k")
+		ctx, cancel := context.WithCancel(t.Context())
+		for _, draw := range []ratelimit.Draw{k.ShedBelow(0.4), k} {
+			for range 10 {
+				_, _ = g.Take(ctx, draw)
+			}
+		}
+		cancel()
+		synctest.Wait()
+		require.Len(t, alerts, 2)
+		assert.Equal(t, []ratelimit.Reason{ratelimit.Shed, ratelimit.Exhausted}, []ratelimit.Reason{alerts[0].Reason, alerts[1].Reason})
+		assert.NoError(t, alerts[0].Context().Err(), "the hook may outlast the request")
+	})
+}
+
+func TestAnEventGivesItsCallsContextCostAndQuota(t *testing.T) {
+	type trace struct{}
+	var heard []ratelimit.Event
+	g := newRig(t, ratelimit.WithObserver(func(e ratelimit.Event) { heard = append(heard, e) }))
+	limit := ratelimit.PerSecond(10)
+	k := g.Bucket("b", limit).For("k")
+	ctx := context.WithValue(t.Context(), trace{}, "span")
+	_, _ = g.Take(ctx, k.Cost(3), k.Cost(4))
+	_, _ = g.TakeBatch(ctx, k.Cost(5))
+
+	require.Len(t, heard, 3)
+	assert.Equal(t, context.Background(), heard[0].Context())
+	assert.Zero(t, heard[0].Quota())
+	for i, cost := range []int{7, 5} {
+		e := heard[i+1]
+		assert.Equal(t, "span", e.Context().Value(trace{}))
+		assert.Equal(t, cost, e.Cost)
+		assert.Equal(t, ratelimit.Quota{Bucket: "b", Limit: limit, Used: 7, Remaining: 3, Reset: 700 * time.Millisecond}, e.Quota())
+	}
 }

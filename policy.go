@@ -2,11 +2,15 @@ package ratelimit
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
+	"net/netip"
+	"strings"
 
-	"github.com/ratelimit/ratelimit/internal/audience"
+	"github.com/ratelimit/ratelimit/internal/push"
 )
 
 // A Policy is the standard policy for a notification API: six limits, and how to
@@ -60,13 +64,13 @@ func DefaultPolicy(authenticate func(*http.Request) (Caller, error)) Policy {
 		Anonymous:    PerMinute(120),
 		Authenticate: authenticate,
 		Classify:     classifyJSON,
-		MaxBodyBytes: 1 << 20,
+		MaxBodyBytes: push.MaxBodyBytes,
 	}
 }
 
 // classifyJSON is the default of [Policy.Classify].
 func classifyJSON(_ *http.Request, body []byte) (Audience, error) {
-	segments, tags, err := audience.Read(bytes.TrimPrefix(body, []byte("\ufeff"))) // a handler may skip a byte order mark
+	segments, tags, err := push.ReadAudience(bytes.TrimPrefix(body, []byte("\ufeff"))) // a handler may skip a byte order mark
 	if err != nil {
 		return Audience{}, errLargeAudience
 	}
@@ -76,5 +80,186 @@ func classifyJSON(_ *http.Request, body []byte) (Audience, error) {
 var errLargeAudience = &RequestError{
 	Status:  http.StatusUnprocessableEntity,
 	Field:   "included_segments",
-	Message: fmt.Sprintf("A send names at most %d segments in included_segments, and at most as many tags.", audience.MaxSegments),
+	Message: fmt.Sprintf("A send names at most %d segments in included_segments, and at most as many tags.", push.MaxSegments),
 }
+
+// An Enforcer applies a [Policy], as middleware or to a direct call. Make one with
+// [Limiter.Enforce]. Each of its buckets is named as its field is, in lower case.
+type Enforcer struct {
+	IP, Send, Broadcast, Read, Audience, Anonymous *Bucket
+
+	limiter *Limiter
+	policy  Policy
+}
+
+// Enforce declares the six buckets of p. It panics if p is not valid.
+func (l *Limiter) Enforce(p Policy) *Enforcer {
+	need(p.Classify != nil && p.MaxBodyBytes > 0, "the Policy needs Classify and a MaxBodyBytes above 0: start from DefaultPolicy")
+	return &Enforcer{
+		IP:        l.Bucket(push.IP, p.IP, CountRefused()),
+		Send:      l.Bucket(push.Send, p.Send, CountRefused()),
+		Broadcast: l.Bucket(push.Broadcast, p.Broadcast, CountRefused()),
+		Read:      l.Bucket(push.Read, p.Read, CountRefused()),
+		Audience:  l.Bucket(push.Audience, p.Audience),
+		Anonymous: l.Bucket(push.Anonymous, p.Anonymous),
+		limiter:   l,
+		policy:    p,
+	}
+}
+
+// A Call is what the policy needs to know to decide without HTTP.
+type Call struct {
+	Addr     netip.Addr
+	Caller   Caller // with no Key, the call draws from Anonymous alone
+	Read     bool   // the call changes nothing, and Audience plays no part
+	Audience Audience
+}
+
+// Take decides a call directly. It shares its counts with [Enforcer.Handler]. Besides
+// the errors of [Limiter.Take], it returns a [RequestError] for an audience that is too
+// large. Such a call is counted first.
+func (e *Enforcer) Take(ctx context.Context, c Call) (Decision, error) {
+	draws, fault := e.chain(make([]Draw, 0, inlineDraws), e.limiter.AddrKey(c.Addr), c, nil)
+	d, err := e.limiter.Take(ctx, draws...)
+	if d.Allowed && fault != nil {
+		return Decision{}, fault
+	}
+	return d, err
+}
+
+// chain appends the draws of a call from addr to draws. For a valid key the first is
+// always IP, whatever the rest of the call is.
+//
+// A send may have a fault, such as a body that could not be read. It then counts against
+// its key and reaches no audience. chain returns that fault, or one that it has found.
+func (e *Enforcer) chain(draws []Draw, addr string, c Call, fault error) ([]Draw, error) {
+	key := c.Caller.Key
+	if key == "" {
+		return append(draws, e.Anonymous.For(addr)), nil
+	}
+	draws = append(draws, e.IP.For(addr))
+	if c.Read {
+		return append(draws, e.Read.For(key)), nil
+	}
+	segments, tags := push.Distinct(c.Audience.Segments), push.Distinct(c.Audience.Tags)
+	switch {
+	case errors.Is(fault, errLargeAudience) || max(len(segments), len(tags)) > push.MaxSegments:
+		return append(draws, e.Broadcast.For(key)), errLargeAudience
+	case fault != nil || len(segments)+len(tags) == 0:
+		return append(draws, e.Send.For(key)), fault
+	}
+	draws = append(draws, e.Broadcast.For(key))
+	app, owner := c.Caller.App, "app"
+	if app == "" {
+		app, owner = key, "key" // apart from an app that has the key's ID
+	}
+	for _, name := range segments {
+		draws = append(draws, e.Audience.For(app, owner, "segment", name))
+	}
+	for _, name := range tags {
+		draws = append(draws, e.Audience.For(app, owner, "tag", name))
+	}
+	return draws, nil
+}
+
+// Handler returns next behind the policy. Every request needs a key, so CORS and
+// public routes go outside it. Next gets the whole body, and can call [CallerFrom].
+func (e *Enforcer) Handler(next http.Handler) http.Handler {
+	need(e.policy.Authenticate != nil, "the Policy has no Authenticate: pass a function to DefaultPolicy")
+	l := e.limiter
+	return l.CountUnauthorized(e.Anonymous.By(l.ClientIP))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		caller, err := e.policy.Authenticate(r)
+		if err != nil || caller.Key == "" {
+			turnAway(w, r, err)
+			return
+		}
+		r = r.WithContext(context.WithValue(r.Context(), callerKey{}, caller))
+		if e.admit(w, r, caller) {
+			next.ServeHTTP(w, r)
+		}
+	}))
+}
+
+// admit decides the request of an authenticated caller, and answers it unless it may go on.
+func (e *Enforcer) admit(w http.ResponseWriter, r *http.Request, caller Caller) bool {
+	l := e.limiter
+	addr, call := l.ClientIP(r), Call{Caller: caller, Read: push.IsRead(r.Method)}
+	draws, _ := e.chain(make([]Draw, 0, inlineDraws), addr, call, nil)
+	if call.Read {
+		return l.Admit(w, r, draws...)
+	}
+	// The rest of a send's chain depends on its body, which is read only if IP admits it.
+	if !l.Admit(w, r, draws[0]) {
+		return false
+	}
+	body, fault := readBody(r, e.policy.MaxBodyBytes)
+	if fault == nil {
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		call.Audience, fault = e.policy.Classify(r, body)
+	}
+	if draws, fault = e.chain(draws[:0], addr, call, fault); !l.Admit(w, r, draws[1:]...) {
+		return false
+	}
+	if fault != nil {
+		WriteError(w, r, fault)
+	}
+	return fault == nil
+}
+
+// readBody returns the whole of r's body, or a RequestError if it cannot be
+// classified: it is compressed, larger than limit or broken off.
+func readBody(r *http.Request, limit int) ([]byte, error) {
+	if r.Body == nil || r.Body == http.NoBody {
+		return nil, nil
+	}
+	for _, coding := range r.Header["Content-Encoding"] {
+		if coding = strings.TrimSpace(coding); coding != "" && !strings.EqualFold(coding, "identity") {
+			return nil, &RequestError{
+				Status:  http.StatusUnsupportedMediaType,
+				Message: "The body is compressed. Send it with no Content-Encoding.",
+			}
+		}
+	}
+	if r.ContentLength > int64(limit) {
+		return nil, bodyTooLarge(int64(limit))
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, int64(limit)))
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, bodyTooLarge(tooLarge.Limit)
+	} else if err != nil {
+		return nil, &RequestError{Status: http.StatusBadRequest, Message: "The body was broken off before its end."}
+	}
+	return body, nil
+}
+
+func bodyTooLarge(limit int64) error {
+	return &RequestError{
+		Status:  http.StatusRequestEntityTooLarge,
+		Message: fmt.Sprintf("The body is larger than %d bytes.", limit),
+	}
+}
+
+// turnAway answers a request that authentication gave no key for.
+func turnAway(w http.ResponseWriter, r *http.Request, err error) {
+	status, message := http.StatusServiceUnavailable, "The API key could not be checked. Retry later."
+	switch {
+	case err == nil:
+		status, message = http.StatusInternalServerError, "The server's authentication returned no key and no error."
+	case errors.Is(err, ErrUnauthorized):
+		status, message = http.StatusUnauthorized, "The API key is missing or wrong."
+		if w.Header().Get("WWW-Authenticate") == "" {
+			w.Header().Set("WWW-Authenticate", "Bearer")
+		}
+	case errors.Is(err, ErrForbidden):
+		status, message = http.StatusForbidden, "The API key is not allowed to make this request."
+	}
+	WriteError(w, r, &RequestError{Status: status, Message: message})
+}
+
+// CallerFrom returns the caller of the request with this context, behind [Enforcer.Handler].
+func CallerFrom(ctx context.Context) (Caller, bool) {
+	c, ok := ctx.Value(callerKey{}).(Caller)
+	return c, ok
+}
+
+type callerKey struct{}

@@ -139,6 +139,15 @@ func TestASendThatAnAudienceRefusesStillDrawsFromTheAddressAndTheKey(t *testing.
 	assert.Equal(t, http.StatusOK, a.post("k", `{"included_segments":["c","a"]}`).status, "all or none")
 }
 
+func TestTheEleventhSendToOneSegmentIsToldTheAudiencesWait(t *testing.T) {
+	a := newAPI(t)
+	send := func() answer { return a.post("k", `{"included_segments":["All"]}`) }
+	statuses(10, send)
+	assert.Equal(t, "6", send().header.Get("Retry-After"))
+	a.clock.Add(6 * time.Second)
+	assert.Equal(t, http.StatusOK, send().status)
+}
+
 func TestTheWaitOfASendCoversTheAddressToo(t *testing.T) {
 	a := newAPI(t, func(p *ratelimit.Policy) { p.IP, p.Send = ratelimit.PerMinute(2), ratelimit.PerSecond(1) })
 	a.post("k", "")

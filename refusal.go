@@ -2,47 +2,27 @@ package ratelimit
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/field"
+	"github.com/ratelimit/ratelimit/internal/response"
 )
 
 // WithRefusal replaces the answer to a refused request, which by default is
-// {"message":"Too many requests. Retry after 1 second."}. When refuse is called the
-// headers are set, and what was unread of the request's body is gone. The status
-// is 429 unless refuse writes another.
+// {"message":"Too many requests. Retry after 1 second."}. When refuse is called, the
+// headers are set and the unread part of the request's body has been discarded. The
+// status is 429 unless refuse writes another.
 func WithRefusal(refuse func(http.ResponseWriter, *http.Request, Decision)) Option {
 	need(refuse != nil, "WithRefusal(nil): leave the option out for the default answer")
-	return func(l *Limiter) {
-		l.refusal = func(w http.ResponseWriter, r *http.Request, d Decision) {
-			page := &refusalWriter{ResponseWriter: w}
-			refuse(page, r, d)
-			page.start()
+	return func(s *settings) {
+		s.refusal = func(w http.ResponseWriter, r *http.Request, d Decision) {
+			response.WithStatus(w, http.StatusTooManyRequests, func(w http.ResponseWriter) { refuse(w, r, d) })
 		}
 	}
-}
-
-// A refusalWriter sends 429 where another would send 200.
-type refusalWriter struct {
-	http.ResponseWriter
-	started bool
-}
-
-func (w *refusalWriter) start() {
-	if !w.started {
-		w.WriteHeader(http.StatusTooManyRequests)
-	}
-}
-
-func (w *refusalWriter) WriteHeader(status int) {
-	w.started = true
-	w.ResponseWriter.WriteHeader(status)
-}
-
-func (w *refusalWriter) Write(p []byte) (int, error) {
-	w.start()
-	return w.ResponseWriter.Write(p)
 }
 
 // FlatRefusal is a refusal for [WithRefusal]: a 429 with an "error" that names the
@@ -58,7 +38,15 @@ func FlatRefusal(w http.ResponseWriter, _ *http.Request, d Decision) {
 		body.Reason = d.Reason.String()
 	}
 	text, _ := json.Marshal(body) // strings always marshal
-	writeBody(w, http.StatusTooManyRequests, jsonType, text)
+	response.Send(w, http.StatusTooManyRequests, jsonType, text)
+}
+
+// defaultRefusal returns the answer that goes with a header style.
+func defaultRefusal(style *response.Style) func(http.ResponseWriter, *http.Request, Decision) {
+	if style == response.IETF {
+		return problemRefusal
+	}
+	return messageRefusal
 }
 
 func messageRefusal(w http.ResponseWriter, _ *http.Request, d Decision) {
@@ -67,7 +55,7 @@ func messageRefusal(w http.ResponseWriter, _ *http.Request, d Decision) {
 		return
 	}
 	body := appendWait(append(make([]byte, 0, 64), `{"message":"Too many requests. `...), d.RetryAfter)
-	writeBody(w, http.StatusTooManyRequests, jsonType, append(body, `"}`...))
+	response.Send(w, http.StatusTooManyRequests, jsonType, append(body, `"}`...))
 }
 
 // problemRefusal answers with the IETF draft's problem type; see RFC 9457.
@@ -82,7 +70,7 @@ func problemRefusal(w http.ResponseWriter, _ *http.Request, d Decision) {
 		"https://iana.org/assignments/http-problem-types#quota-exceeded", "Quota Exceeded",
 		http.StatusTooManyRequests, explain(d), []string{d.Bucket},
 	})
-	writeBody(w, http.StatusTooManyRequests, "application/problem+json", text)
+	response.Send(w, http.StatusTooManyRequests, "application/problem+json", text)
 }
 
 // explain returns the cause of a refusal in words that name the bucket.
@@ -98,19 +86,32 @@ func explain(d Decision) string {
 }
 
 func appendWait(b []byte, wait time.Duration) []byte {
-	b = strconv.AppendInt(append(b, "Retry after "...), seconds(wait), 10)
-	if seconds(wait) == 1 {
+	b = strconv.AppendInt(append(b, "Retry after "...), field.Seconds(wait), 10)
+	if field.Seconds(wait) == 1 {
 		return append(b, " second."...)
 	}
 	return append(b, " seconds."...)
 }
 
-func setRetryAfter(h http.Header, wait time.Duration) {
-	if wait > 0 {
-		h[retryAfterHeader] = []string{strconv.FormatInt(seconds(wait), 10)}
-	} else {
-		delete(h, retryAfterHeader)
+// A RequestError is a fault in a request, with the answer that it should get.
+type RequestError struct {
+	Status  int    // the HTTP status, from 400 to 599
+	Field   string // the field of the body that is at fault, if there is one
+	Message string // a sentence for the client
+}
+
+// Error returns the message.
+func (e *RequestError) Error() string { return e.Message }
+
+// WriteError answers r with the status of the [RequestError] in err, and its
+// message as {"message":"..."}. Any other error is a 500 that does not show it.
+func WriteError(w http.ResponseWriter, r *http.Request, err error) {
+	e, _ := errors.AsType[*RequestError](err)
+	if e == nil || e.Status < 400 || e.Status > 599 {
+		e = &RequestError{Status: http.StatusInternalServerError, Message: "Internal server error."}
 	}
+	response.ReleaseBody(w, r)
+	writeMessage(w, e.Status, e.Message)
 }
 
 const jsonType = "application/json"
@@ -119,13 +120,5 @@ func writeMessage(w http.ResponseWriter, status int, message string) {
 	text, _ := json.Marshal(struct { // strings always marshal
 		Message string `json:"message"`
 	}{message})
-	writeBody(w, status, jsonType, text)
-}
-
-func writeBody(w http.ResponseWriter, status int, contentType string, body []byte) {
-	h := w.Header()
-	delete(h, "Content-Length")
-	h["Content-Type"] = []string{contentType}
-	w.WriteHeader(status)
-	_, _ = w.Write(body) // a client that has gone cannot be told
+	response.Send(w, status, jsonType, text)
 }

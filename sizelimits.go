@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"unicode/utf8"
+
+	"github.com/ratelimit/ratelimit/internal/push"
 )
 
 // SizeLimits bound the size of a [Notification]. Start from
@@ -224,6 +226,10 @@ func (l SizeLimits) checkPayload(n Notification) error {
 		return sizeError("payload", fmt.Sprintf("This notification is larger than %dKB.", l.Payload/1024))
 	}
 	return sizeError("payload", fmt.Sprintf("This notification is larger than %s bytes.", groupThousands(l.Payload)))
+}
+
+func applePayloadSize(n Notification) (int, error) {
+	return push.ApplePayloadSize(push.Content{Contents: n.Contents, Headings: n.Headings, URL: n.URL, Buttons: n.Buttons, Data: n.Data})
 }
 
 func sizeError(field, message string) error {

@@ -155,6 +155,13 @@ func TestAnUpstreamsOwnHeadersAreMergedOrDropped(t *testing.T) {
 	}
 }
 
+func TestAnUpstreamsIETFFiguresAreTakenInWhateverParametersFollow(t *testing.T) {
+	const item = `"up";r=0;t=5;note="x"`
+	upstream := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.Header().Add("RateLimit", item) })
+	g := newRig(t, ratelimit.WithHeaders(ratelimit.HeadersIETF))
+	assert.Equal(t, item, get(g.limiting("b", ratelimit.PerMinute(10))(upstream)).limits()["RateLimit"])
+}
+
 func TestHeadersSurviveAProxied100Continue(t *testing.T) {
 	g := newRig(t)
 	echo := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -21,12 +21,13 @@ require (
 	github.com/go-pkgz/expirable-cache/v3 v3.0.0 // indirect
 	github.com/hashicorp/golang-lru v0.5.4 // indirect
 	github.com/klauspost/cpuid/v2 v2.4.0 // indirect
-	github.com/maypok86/otter/v2 v2.4.0 // indirect
 	github.com/munnerz/goautoneg v0.0.0-20191010083416-a7dc8b61c822 // indirect
 	github.com/pkg/errors v0.9.1 // indirect
 	github.com/prometheus/client_model v0.6.3 // indirect
 	github.com/prometheus/common v0.72.0 // indirect
 	github.com/prometheus/procfs v0.22.0 // indirect
+	github.com/ratelimit/ratelimit/metrics v0.0.0
+	github.com/ratelimit/ratelimit/redisstore v0.0.0
 	github.com/zeebo/xxh3 v1.1.0 // indirect
 	go.uber.org/atomic v1.12.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
@@ -34,3 +35,7 @@ require (
 )
 
 replace github.com/ratelimit/ratelimit => ../
+
+replace github.com/ratelimit/ratelimit/redisstore => ../redisstore
+
+replace github.com/ratelimit/ratelimit/metrics => ../metrics

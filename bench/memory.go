@@ -38,6 +38,30 @@ func direct(count, n int, want, fresh bool) func(library) subject {
 	}
 }
 
+// chainOfThree draws from three buckets for each key, in one call.
+var chainOfThree = library{"ratelimit", func(count int) instance {
+	l := ratelimit.New()
+	a, b, c := l.Bucket("a", ratelimit.Per(count, period)), l.Bucket("b", ratelimit.Per(count, period)), l.Bucket("c", ratelimit.Per(count, period))
+	return instance{take: func(key string) bool {
+		d, err := l.Take(ctx, a.For(key), b.For(key), c.For(key))
+		ok(err)
+		return d.Allowed
+	}}
+}}
+
+// thrice is entry for three instances of a library that has no chains, called in turn.
+func thrice(entry func(library) subject) func(library) subject {
+	return func(lib library) subject {
+		return entry(library{lib.name, func(count int) instance {
+			a, b, c := lib.open(count), lib.open(count), lib.open(count)
+			return instance{
+				take:  func(key string) bool { return a.take(key) && b.take(key) && c.take(key) },
+				close: func() { a.done(); b.done(); c.done() },
+			}
+		}})
+	}
+}
+
 // requests returns a source of ops that send one request again and again.
 func requests(h http.Handler, want int, change func(*http.Request)) func() op {
 	return func() op {
@@ -89,13 +113,16 @@ func contests() []contest {
 		return requests(l.Middleware(rules...)(handler), http.StatusOK, nil), func() {}
 	}
 	hot := direct(hotCount, 1, true, false)
+	hotChain, spreadChain := direct(hotCount, 1, true, false), direct(spreadCount, 10_000, true, false)
 	return []contest{
 		{name: "`Take`, one key, admitted", target: 1.3, entry: hot},
 		{name: "`Take`, one key, refused", target: 1.3, entry: direct(1, 1, false, false)},
 		{name: "`Allow`, one key", target: 1.6, entry: hot, ours: hot(allow)},
-		{name: "`Take`, 10,000 keys", target: 2, entry: direct(spreadCount, 10_000, true, false)},
+		{name: "`Take`, 10,000 keys", target: 1.8, entry: direct(spreadCount, 10_000, true, false)},
 		{name: "`Take`, 1,000,000 keys", target: 2.5, entry: direct(spreadCount, 1_000_000, true, false)},
-		{name: "`Take`, every key new", target: 3, entry: direct(5, 2_000_000, true, true), calls: 2_000_000},
+		{name: "`Take`, every key new", target: 2.5, entry: direct(5, 2_000_000, true, true), calls: 2_000_000},
+		{name: "`Take`, a chain of three", target: 2.2, entry: thrice(hotChain), ours: hotChain(chainOfThree)},
+		{name: "`Take`, a chain of three, 10,000 keys", target: 2.2, entry: thrice(spreadChain), ours: spreadChain(chainOfThree)},
 		{name: "middleware, admitted", target: 2, entry: stacked(hotCount, 1, http.StatusOK)},
 		{name: "middleware, refused", target: 2, entry: stacked(1, 1, http.StatusTooManyRequests)},
 		{name: "middleware, three buckets", target: 4, entry: stacked(hotCount, 3, http.StatusOK), ours: chain},

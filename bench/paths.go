@@ -86,9 +86,9 @@ func directPaths() []path {
 		taking("`Take`, Zipf over 1,000,000 keys", roomy, zipfKeys, plain),
 		taking("`Take`, `ShedBelow`", roomy, some, func(b bucket, key string) ratelimit.Draw { return b.For(key).ShedBelow(0.2) }),
 		taking("`Take`, `HoldUpTo`, with room", roomy, some, func(b bucket, key string) ratelimit.Draw { return b.For(key).HoldUpTo(time.Second) }),
-		onBucket("`Take`, a chain of three", roomy, func(l limiter, a bucket) op {
+		onBucket("`Take`, a chain of three different keys", roomy, func(l limiter, a bucket) op {
 			b, c := l.Bucket("2", roomy), l.Bucket("3", roomy, ratelimit.Shadow())
-			return cycle(func(key string) bool { return must(l.Take(ctx, a.For(key), b.For(key), c.For(key))).Allowed }, some(), true)
+			return cycle(func(key string) bool { return must(l.Take(ctx, a.For(key), b.For(key[1:]), c.For(key[2:]))).Allowed }, some(), true)
 		}),
 		onBucket("`Allow`, 100,000 different overrides", roomy, func(_ limiter, b bucket) op {
 			take, keys := func(key string) bool { return b.Allow(key) }, addresses(scaled(100_000))
@@ -111,6 +111,10 @@ func directPaths() []path {
 		onBucket("`Peek`", roomy, func(l limiter, b bucket) op {
 			b.Allow("k")
 			return func(int) bool { return must(l.Peek(ctx, b.For("k"))).Allowed }
+		}),
+		onBucket("`Peek` at three buckets, and `Quotas`", roomy, func(l limiter, a bucket) op {
+			b, c := l.Bucket("2", roomy), l.Bucket("3", roomy)
+			return func(int) bool { return len(must(l.Peek(ctx, a.For("k"), b.For("k"), c.For("k"))).Quotas()) == 3 }
 		}),
 		onBucket("`Charge`", roomy, func(l limiter, b bucket) op {
 			return func(int) bool { return l.Charge(ctx, b.For("k").Cost(7)) == nil }

@@ -3,21 +3,17 @@ package client
 import (
 	"math"
 	"net/http"
-	"strconv"
-	"strings"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/field"
 )
 
 const (
-	// A list with more buckets, or a longer line, is ignored as malformed.
-	maxBuckets    = 16
-	maxLineLength = 4 << 10
-
-	// forever stands for any longer wait, and leaves room to add to it.
-	forever = 100 * 365 * 24 * time.Hour
+	// A policy with more buckets is ignored as malformed.
+	maxBuckets = 16
 
 	// absent stands for a number that was not sent.
-	absent = -1
+	absent = field.Absent
 )
 
 // advice is what one response says about rate limits.
@@ -44,68 +40,49 @@ func readAdvice(resp *http.Response, now time.Time) advice {
 	h := resp.Header
 	a := advice{succeeded: resp.StatusCode/100 == 2, limited: resp.StatusCode == http.StatusTooManyRequests}
 	if resp.StatusCode >= http.StatusTooManyRequests {
-		a.retryAfter = readRetryAfter(h, now)
+		a.retryAfter = field.ReadRetryAfter(h, now)
 	}
-	if a.buckets = readPolicy(h["Ratelimit-Policy"]); a.buckets != nil {
-		readNamedState(h["Ratelimit"], a.buckets)
+	if a.buckets = readPolicy(h[field.Policy]); a.buckets != nil {
+		readNamedState(h[field.State], a.buckets)
 		readUnnamedState(h, a.buckets)
 	}
 	// A server that describes its limit and yet names no time is saying that the call can never pass.
-	hopeless := h["Retry-After"] == nil && (a.buckets != nil || h["X-Ratelimit-Window"] != nil)
+	hopeless := h[field.RetryAfter] == nil && (a.buckets != nil || h[field.XWindow] != nil)
 	a.refused = a.limited && !hopeless
 	return a
 }
 
-// readRetryAfter returns the longest wait that Retry-After states, or 0.
-func readRetryAfter(h http.Header, now time.Time) time.Duration {
-	var wait time.Duration
-	for _, value := range h["Retry-After"] {
-		value = strings.TrimSpace(value)
-		if isDigits(value) {
-			seconds, _ := strconv.ParseInt(value, 10, 64) // the largest int64 if out of range
-			wait = max(wait, time.Duration(min(seconds, int64(forever/time.Second)))*time.Second)
-		} else if date, err := http.ParseTime(value); err == nil {
-			// The date is on the server's clock, which may not agree with ours.
-			if serverNow, err := http.ParseTime(first(h, "Date")); err == nil {
-				now = serverNow
-			}
-			wait = max(wait, min(date.Sub(now), forever))
-		}
-	}
-	return wait
-}
-
-// readPolicy reads items such as `50;w=1;burst=100;name="send"` and `"send";q=50;w=1`.
+// readPolicy returns the buckets in RateLimit-Policy, or nil if any of it is malformed.
 func readPolicy(lines []string) []bucket {
 	var buckets []bucket
-	ok := eachItem(lines, func(it item) {
-		b := bucket{name: it.name, burst: it.burst, remaining: absent}
-		if it.quota > 0 && it.window > 0 && !it.otherUnit {
-			b.perSecond = float64(it.quota) / float64(it.window)
+	for it, ok := range field.Items(lines) {
+		if !ok || len(buckets) == maxBuckets {
+			return nil
+		}
+		b := bucket{name: it.Name, burst: it.Burst, remaining: absent}
+		if it.Quota > 0 && it.Window > 0 && !it.OtherUnit {
+			b.perSecond = float64(it.Quota) / float64(it.Window)
 		}
 		if buckets == nil {
 			buckets = make([]bucket, 0, 3)
 		}
 		buckets = append(buckets, b)
-	})
-	if !ok {
-		return nil
 	}
 	return buckets
 }
 
-// readNamedState applies items such as `"send";r=99;t=1` to buckets.
+// readNamedState applies the items of RateLimit to buckets, unless any is malformed.
 func readNamedState(lines []string, buckets []bucket) {
-	ok := eachItem(lines, func(it item) {
+	for it, ok := range field.Items(lines) {
 		for i := range buckets {
-			if buckets[i].name == it.name {
-				buckets[i].remaining = it.remaining
+			if !ok {
+				buckets[i].remaining = absent
+			} else if buckets[i].name == it.Name {
+				buckets[i].remaining = it.Remaining
 			}
 		}
-	})
-	if !ok {
-		for i := range buckets {
-			buckets[i].remaining = absent
+		if !ok {
+			return
 		}
 	}
 }
@@ -113,11 +90,11 @@ func readNamedState(lines []string, buckets []bucket) {
 // readUnnamedState applies RateLimit-Remaining to the bucket that it describes: the one whose burst is
 // RateLimit-Limit, and among several the one that would take closest to RateLimit-Reset to fill.
 func readUnnamedState(h http.Header, buckets []bucket) {
-	limit, remaining := integer(first(h, "Ratelimit-Limit")), integer(first(h, "Ratelimit-Remaining"))
-	if limit == absent || remaining == absent {
+	f, ok := field.ReadFigures(field.Plain.Values(h, 0))
+	if !ok {
 		return
 	}
-	reset := float64(integer(first(h, "Ratelimit-Reset")))
+	limit, remaining, reset := f.Limit, f.Remaining, float64(f.Reset)
 	var closest *bucket
 	gap := math.Inf(1)
 	for i, b := range buckets {
@@ -133,12 +110,4 @@ func readUnnamedState(h http.Header, buckets []bucket) {
 	if closest != nil {
 		closest.remaining = remaining
 	}
-}
-
-// first is [http.Header.Get] for a name that is already canonical.
-func first(h http.Header, name string) string {
-	if values := h[name]; len(values) > 0 {
-		return values[0]
-	}
-	return ""
 }

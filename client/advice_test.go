@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/internal/field"
 )
 
 // response has one header for each "Name: value" line.
@@ -58,7 +60,7 @@ var malformedPolicies = []string{
 	`1000000000000000;w=1`, `"a";q=1000000000000000`, `"a;q=1`, `"a"b"";q=1`, `"a\n";q=1`, `"é";q=1`, "\"\t\";q=1",
 	`1;w=1;name=`, `1;w=1;x="\`, `1;w=1 2;w=2`,
 	strings.Repeat("1;w=1,", maxBuckets) + "1;w=1",
-	`"` + strings.Repeat("a", maxLineLength) + `"`,
+	`"` + strings.Repeat("a", 4<<10) + `"`,
 }
 
 func TestBothGrammarsAreRead(t *testing.T) {
@@ -92,7 +94,7 @@ func FuzzHeaders(f *testing.F) {
 
 		told := readAdvice(response(status, later), now)
 		require.GreaterOrEqual(t, told.retryAfter, time.Duration(0))
-		require.LessOrEqual(t, told.retryAfter, forever)
+		require.LessOrEqual(t, told.retryAfter, field.LongestWait)
 		require.LessOrEqual(t, len(told.buckets), maxBuckets)
 		for _, b := range told.buckets {
 			require.Regexp(t, printable, b.name)

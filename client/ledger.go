@@ -67,7 +67,7 @@ func (l *ledger) enter(now time.Time, to target, pace, atFront bool) (ticket, ho
 	r := l.routes.get(to.route, now)
 	if r.lastSent.IsZero() && r.counters == nil {
 		// The guess has no effect unless the server has named these buckets on another route.
-		r.counters = []id{to.counter(ipBucket), to.counter(to.likelyBucket)}
+		r.counters = []id{to.counter(to.likely[0]), to.counter(to.likely[1])}
 	}
 	counters := make([]*counter, 0, maxBuckets)
 	until := r.pausedUntil

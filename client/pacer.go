@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/ratelimit/ratelimit/internal/field"
 )
 
 // A pacer follows one of the server's buckets from this side. It counts the calls that we send, and corrects
@@ -29,7 +31,7 @@ func (p *pacer) delay(now time.Time, n int) time.Duration {
 		return 0
 	}
 	// The extra microsecond keeps rounding from making a call early.
-	return time.Duration(min(lack/float64(p.tokens.Limit()), forever.Seconds())*1e9) + time.Microsecond
+	return time.Duration(min(lack/float64(p.tokens.Limit()), field.LongestWait.Seconds())*1e9) + time.Microsecond
 }
 
 // take counts a call, and returns the tally with that call in it.

@@ -6,6 +6,8 @@ import (
 	"weak"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/ratelimit/ratelimit"
 )
 
 // A collector holds the metrics of all the limiters in one registry.
@@ -15,10 +17,29 @@ type collector struct {
 	storeCalls                           prometheus.Histogram
 	storeErrors, fallbacks, failedClosed prometheus.Counter
 
-	// These gauges are read from the observers at each scrape.
+	// These gauges are read from the buckets and the observers at each scrape.
 	keys, storeDown *prometheus.Desc
 
-	observers sync.Map // a set of weak.Pointer[observer]; only its limiter keeps one alive
+	buckets   weakSet[ratelimit.Bucket]
+	observers weakSet[observer]
+}
+
+// A weakSet holds values only for as long as something else does, so that a registry
+// keeps no limiter alive.
+type weakSet[T any] struct{ members sync.Map }
+
+func (s *weakSet[T]) add(value *T) {
+	ref := weak.Make(value)
+	s.members.Store(ref, nil)
+	runtime.AddCleanup(value, s.members.Delete, any(ref))
+}
+
+func (s *weakSet[T]) all(yield func(*T) bool) {
+	for ref := range s.members.Range {
+		if value := ref.(weak.Pointer[T]).Value(); value != nil && !yield(value) {
+			return
+		}
+	}
 }
 
 func newCollector() *collector {
@@ -59,15 +80,6 @@ func newCollector() *collector {
 	}
 }
 
-// newObserver returns the observer for one more limiter.
-func (c *collector) newObserver() *observer {
-	o := &observer{collector: c}
-	ref := weak.Make(o)
-	c.observers.Store(ref, nil)
-	runtime.AddCleanup(o, c.observers.Delete, any(ref))
-	return o
-}
-
 func (c *collector) parts() []prometheus.Collector {
 	return []prometheus.Collector{c.decisions, c.forgotten, c.held, c.storeCalls, c.storeErrors, c.fallbacks, c.failedClosed}
 }
@@ -85,14 +97,10 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 		part.Collect(ch)
 	}
 	keys, down := map[string]int{}, 0.0
-	for ref := range c.observers.Range {
-		o := ref.(weak.Pointer[observer]).Value()
-		if o == nil {
-			continue
-		}
-		for b := range o.buckets() {
-			keys[b.Name()] += b.Len()
-		}
+	for b := range c.buckets.all {
+		keys[b.Name()] += b.Len()
+	}
+	for o := range c.observers.all {
 		if o.outages.Load() > 0 {
 			down = 1
 		}

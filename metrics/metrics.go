@@ -35,10 +35,9 @@ func Register(reg prometheus.Registerer) ratelimit.Option {
 	if err != nil {
 		panic("metrics: Register: " + err.Error() + ": give all limiters in a registry the same label names, or rename with prometheus.WrapRegistererWithPrefix")
 	}
-	return func(l *ratelimit.Limiter) {
-		o := c.newObserver()
-		ratelimit.WithObserver(func(e ratelimit.Event) { o.observe(&e) })(l)
-	}
+	o := &observer{collector: c}
+	c.observers.add(o)
+	return ratelimit.WithObserver(func(e ratelimit.Event) { o.observe(&e) })
 }
 
 // collectorIn returns the collector that reg has, or else registers a new one.

@@ -170,9 +170,11 @@ func TestLimitersMayShareAWrappedRegistry(t *testing.T) {
 
 func TestADroppedLimiterIsFreedAndItsCountsStay(t *testing.T) {
 	r := newRegistry()
-	r.limiter().Bucket("ip", ratelimit.PerMinute(5)).Allow("k")
+	option := metrics.Register(r)
+	ratelimit.New(option).Bucket("ip", ratelimit.PerMinute(5)).Allow("k")
 
 	runtime.GC()
+	runtime.KeepAlive(option)
 
 	assert.Empty(t, r.scrape(t, "keys"))
 	assert.Equal(t, samples{`{bucket="ip",outcome="admitted",reason="none"}`: 1}, r.scrape(t, "decisions_total").nonZero())

@@ -1,7 +1,6 @@
 package metrics
 
 import (
-	"iter"
 	"sync"
 	"sync/atomic"
 
@@ -10,13 +9,13 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// An observer turns the events of one limiter into metrics.
+// An observer turns events into metrics. It keeps no bucket alive, as its option may outlive a limiter.
 type observer struct {
 	collector *collector
 
 	// A scan of the first few buckets costs a fraction of a lookup in the map.
 	first [8]atomic.Pointer[series]
-	all   sync.Map // *ratelimit.Bucket to *series
+	all   sync.Map // a bucket's name to its *series
 
 	// outages is those begun less those ended. Unlike a flag, it comes right
 	// when the two events overtake each other.
@@ -28,7 +27,7 @@ const lastReason = ratelimit.NeverFits
 // A series is a bucket's counters, looked up once. They all exist from its
 // declaration, so that a rate over them sees the first refusal.
 type series struct {
-	bucket               *ratelimit.Bucket
+	bucket               string
 	admitted, forgotten  prometheus.Counter
 	refused, wouldRefuse [lastReason + 1]prometheus.Counter
 	held                 func() prometheus.Observer // most buckets never hold, so this is made at need
@@ -48,7 +47,8 @@ func (o *observer) observe(e *ratelimit.Event) {
 	case ratelimit.EventWouldRefuse:
 		o.seriesOf(e.Bucket).wouldRefuse[e.Reason].Inc()
 	case ratelimit.EventDeclared:
-		o.declare(e.Bucket)
+		c.buckets.add(e.Bucket)
+		o.seriesOf(e.Bucket)
 	case ratelimit.EventForgotten:
 		o.seriesOf(e.Bucket).forgotten.Add(float64(e.Keys))
 	case ratelimit.EventStoreCall:
@@ -69,40 +69,32 @@ func (o *observer) observe(e *ratelimit.Event) {
 
 func (o *observer) seriesOf(b *ratelimit.Bucket) *series {
 	for i := range o.first {
-		if s := o.first[i].Load(); s != nil && s.bucket == b {
+		if s := o.first[i].Load(); s != nil && s.bucket == b.Name() {
 			return s
 		}
 	}
-	s, _ := o.all.Load(b)
-	return s.(*series) // a bucket is declared before any other event of it
-}
-
-func (o *observer) declare(b *ratelimit.Bucket) {
-	s := o.collector.newSeries(b)
-	o.all.Store(b, s)
+	if s, ok := o.all.Load(b.Name()); ok {
+		return s.(*series)
+	}
+	s := o.collector.newSeries(b.Name())
+	o.all.Store(s.bucket, s)
 	for i := range o.first {
 		if o.first[i].CompareAndSwap(nil, s) {
-			return
+			break
 		}
 	}
+	return s
 }
 
-// buckets yields the buckets that have been declared.
-func (o *observer) buckets() iter.Seq[*ratelimit.Bucket] {
-	return func(yield func(*ratelimit.Bucket) bool) {
-		o.all.Range(func(b, _ any) bool { return yield(b.(*ratelimit.Bucket)) })
-	}
-}
-
-func (c *collector) newSeries(b *ratelimit.Bucket) *series {
+func (c *collector) newSeries(bucket string) *series {
 	decisions := func(kind ratelimit.EventKind, reason ratelimit.Reason) prometheus.Counter {
-		return c.decisions.WithLabelValues(b.Name(), kind.String(), reason.String())
+		return c.decisions.WithLabelValues(bucket, kind.String(), reason.String())
 	}
 	s := &series{
-		bucket:    b,
+		bucket:    bucket,
 		admitted:  decisions(ratelimit.EventAdmitted, 0),
-		forgotten: c.forgotten.WithLabelValues(b.Name()),
-		held:      sync.OnceValue(func() prometheus.Observer { return c.held.WithLabelValues(b.Name()) }),
+		forgotten: c.forgotten.WithLabelValues(bucket),
+		held:      sync.OnceValue(func() prometheus.Observer { return c.held.WithLabelValues(bucket) }),
 	}
 	for reason := ratelimit.Exhausted; reason <= lastReason; reason++ {
 		s.refused[reason] = decisions(ratelimit.EventRefused, reason)

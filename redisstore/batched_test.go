@@ -13,8 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/servertest"
 	"github.com/ratelimit/ratelimit/redisstore"
+	"github.com/ratelimit/ratelimit/redisstore/internal/redistest"
 )
 
 // slowly returns a limit that refills too slowly to matter in a test.
@@ -29,7 +30,7 @@ type fleet struct {
 
 func newFleet(t *testing.T, n int, limit ratelimit.Limit) *fleet {
 	t.Helper()
-	client := redistest.Start(t, redistest.Redis).Client()
+	client := redistest.Start(t, servertest.Redis).Client()
 	f := new(fleet)
 	for range n {
 		s := newServer(t, redisstore.New(client, patient), ratelimit.WithFailClosed())
@@ -126,7 +127,7 @@ func TestAnIdleServerGivesItsLoanBack(t *testing.T) {
 	assert.Equal(t, 20, f.servers[0].passing(20, f.buckets[0].For("k")))
 	other := f.buckets[1].For("k")
 	require.Less(t, f.servers[1].left(other), 10_780)
-	redistest.Await(t, "the loan to be settled", func() bool { return f.servers[1].left(other) == 10_780 })
+	servertest.Await(t, "the loan to be settled", func() bool { return f.servers[1].left(other) == 10_780 })
 }
 
 func TestASmallBatchedBucketIsExact(t *testing.T) {
@@ -169,7 +170,7 @@ func TestARefusedChainNeitherSpendsNorLosesALoan(t *testing.T) {
 			assert.Zero(t, s.passing(2, chain...))
 			assert.Equal(t, 5, s.passing(5, k))
 		}
-		redistest.Await(t, "the loans to be settled", func() bool { return f.exact() >= 10_800-700 })
+		servertest.Await(t, "the loans to be settled", func() bool { return f.exact() >= 10_800-700 })
 		assert.Equal(t, 10_800-700, f.exact(), name)
 	}
 }
@@ -195,7 +196,7 @@ func TestNoLoanIsMadeNearEmptyOrNearAThreshold(t *testing.T) {
 }
 
 func TestACallerWhoGivesUpLosesNoLoan(t *testing.T) {
-	client := redistest.Start(t, redistest.Redis).Client()
+	client := redistest.Start(t, servertest.Redis).Client()
 	tap, s := tapped(client), newServer(t, redisstore.New(client, patient))
 	k := s.Bucket("b", slowly(10_800), ratelimit.Batched()).For("k")
 	s.take(k)
@@ -203,11 +204,11 @@ func TestACallerWhoGivesUpLosesNoLoan(t *testing.T) {
 	tap.gate.Lock()
 	var wg sync.WaitGroup
 	wg.Go(func() { _, _ = s.Take(ctx, k) })
-	redistest.Await(t, "the call to be sent", func() bool { return tap.trips.Load() == 2 })
+	servertest.Await(t, "the call to be sent", func() bool { return tap.trips.Load() == 2 })
 	cancel()
 	tap.gate.Unlock()
 	wg.Wait()
-	redistest.Await(t, "the call to be counted", func() bool { return s.left(k) < 10_799 })
+	servertest.Await(t, "the call to be counted", func() bool { return s.left(k) < 10_799 })
 	assert.Equal(t, 10_798, s.left(k))
 }
 
@@ -226,5 +227,5 @@ func TestAFloodOnARefusedKeyHardlyReachesTheStore(t *testing.T) {
 
 	require.False(t, s.take(k).Allowed)
 	require.NoError(t, f.servers[1].Reset(t.Context(), f.buckets[1].For("k")))
-	redistest.Await(t, "a reset on another server to apply", func() bool { return s.take(k).Allowed })
+	servertest.Await(t, "a reset on another server to apply", func() bool { return s.take(k).Allowed })
 }

@@ -4,11 +4,13 @@ import (
 	"log"
 	"net/http"
 	"os"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/redisstore"
+	"github.com/ratelimit/ratelimit/reuse"
 )
 
 // Every server that runs this shares one count for each client address.
@@ -28,4 +30,13 @@ func Example_batched() {
 	playback := l.Bucket("playback", ratelimit.PerMinute(10_800), ratelimit.Batched())
 
 	log.Println(playback.Allow("acme"))
+}
+
+// One store can serve a limiter and the caches of package reuse.
+func Example_reuse() {
+	store := redisstore.New(redis.NewClient(&redis.Options{Addr: "127.0.0.1:6379"}))
+	l := ratelimit.New(ratelimit.WithStore(store))
+	tickets := reuse.New[string](5*time.Minute, reuse.WithStore(store, "tickets"))
+
+	_, _ = l, tickets // used as without a store
 }

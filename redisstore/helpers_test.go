@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/servertest"
 	"github.com/ratelimit/ratelimit/redisstore"
 )
 
@@ -31,7 +31,7 @@ var (
 
 func onEachServer(t *testing.T, test func(t *testing.T, program string)) {
 	t.Helper()
-	for _, program := range []string{redistest.Redis, redistest.Valkey} {
+	for _, program := range []string{servertest.Redis, servertest.Valkey} {
 		t.Run(program, func(t *testing.T) {
 			t.Parallel()
 			test(t, program)
@@ -85,7 +85,7 @@ func (s *server) left(draw ratelimit.Draw) int {
 // recovers waits until the store has found by itself that the outage is over.
 func (s *server) recovers() {
 	s.t.Helper()
-	redistest.Await(s.t, "the outage to end", func() bool { return s.store.Outage() == nil })
+	servertest.Await(s.t, "the outage to end", func() bool { return s.store.Outage() == nil })
 }
 
 // load draws from several goroutines until stop is called, which returns how
@@ -119,7 +119,7 @@ func (s *server) load(draws ...ratelimit.Draw) (stop func() int) {
 func (s *server) sees(n int, kind ratelimit.EventKind) {
 	s.t.Helper()
 	n += s.saw(kind)
-	redistest.Await(s.t, "more of "+kind.String(), func() bool { return s.saw(kind) >= n })
+	servertest.Await(s.t, "more of "+kind.String(), func() bool { return s.saw(kind) >= n })
 }
 
 // A tap counts a client's round trips for scripts, and can hold them up.

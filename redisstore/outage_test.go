@@ -19,8 +19,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/servertest"
 	"github.com/ratelimit/ratelimit/redisstore"
+	"github.com/ratelimit/ratelimit/redisstore/internal/redistest"
 )
 
 // faults take a server out of service, and return what brings it back.
@@ -64,7 +65,7 @@ func TestThroughAnOutageEachServerLimitsFromItsOwnMemory(t *testing.T) {
 				mend()
 				s.recovers()
 				s.sees(20, ratelimit.EventStoreCall)
-				redistest.Await(t, "the news", func() bool { return s.saw(ratelimit.EventStoreUp) > 0 })
+				servertest.Await(t, "the news", func() bool { return s.saw(ratelimit.EventStoreUp) > 0 })
 				stop()
 				assert.Equal(t, 10, s.left(b.For("secret-new")), "what was used meanwhile is not written back")
 				assert.Equal(t, []int{1, 1}, []int{s.saw(ratelimit.EventStoreDown), s.saw(ratelimit.EventStoreUp)})
@@ -76,7 +77,7 @@ func TestThroughAnOutageEachServerLimitsFromItsOwnMemory(t *testing.T) {
 }
 
 func TestAMasterThatBecomesAReplicaIsAnOutage(t *testing.T) {
-	srv, other := redistest.Start(t, redistest.Redis), redistest.Start(t, redistest.Redis)
+	srv, other := redistest.Start(t, servertest.Redis), redistest.Start(t, servertest.Redis)
 	s := newServer(t, redisstore.New(srv.Client(), hasty))
 	k := s.Bucket("b", ratelimit.PerDay(10)).For("k")
 	s.take(k)
@@ -90,7 +91,7 @@ func TestAMasterThatBecomesAReplicaIsAnOutage(t *testing.T) {
 }
 
 func TestASecondOutageDoesNotHandOutTheSameTokensAgain(t *testing.T) {
-	srv := redistest.Start(t, redistest.Redis)
+	srv := redistest.Start(t, servertest.Redis)
 	s := newServer(t, redisstore.New(srv.Client(), hasty))
 	k := s.Bucket("b", ratelimit.PerDay(10)).For("k")
 	for _, want := range []int{9, 0} {
@@ -103,7 +104,7 @@ func TestASecondOutageDoesNotHandOutTheSameTokensAgain(t *testing.T) {
 }
 
 func TestAnOutageResumesFromTokensGivenBack(t *testing.T) {
-	srv := redistest.Start(t, redistest.Redis)
+	srv := redistest.Start(t, servertest.Redis)
 	s := newServer(t, redisstore.New(srv.Client(), hasty))
 	b := s.Bucket("b", ratelimit.PerDay(10).FixedWindow())
 	d := s.take(b.For("refunded").Cost(10), b.For("reset").Cost(10))
@@ -117,7 +118,7 @@ func TestAnOutageResumesFromTokensGivenBack(t *testing.T) {
 }
 
 func TestAnOutageResumesFromAResetMadeElsewhere(t *testing.T) {
-	srv := redistest.Start(t, redistest.Redis)
+	srv := redistest.Start(t, servertest.Redis)
 	a, b := newServer(t, redisstore.New(srv.Client(), hasty)), newServer(t, redisstore.New(srv.Client(), hasty))
 	k := a.Bucket("b", ratelimit.PerDay(10)).For("k")
 	a.take(k.Cost(10))
@@ -128,7 +129,7 @@ func TestAnOutageResumesFromAResetMadeElsewhere(t *testing.T) {
 }
 
 func TestAnOutageResumesFromTheLastOfManyRepliesAtOnce(t *testing.T) {
-	srv := redistest.Start(t, redistest.Redis)
+	srv := redistest.Start(t, servertest.Redis)
 	s := newServer(t, redisstore.New(srv.Client(), hasty))
 	b := s.Bucket("b", ratelimit.PerDay(200))
 	var wg sync.WaitGroup
@@ -141,13 +142,13 @@ func TestAnOutageResumesFromTheLastOfManyRepliesAtOnce(t *testing.T) {
 }
 
 func TestTheEndOfAnOutageIsToldWithoutACall(t *testing.T) {
-	srv := redistest.Start(t, redistest.Redis)
+	srv := redistest.Start(t, servertest.Redis)
 	s := newServer(t, redisstore.New(srv.Client(), hasty))
 	mend := faults["read-only"](srv)
 	s.Bucket("b", ratelimit.PerDay(10)).Allow()
 	assert.Zero(t, s.saw(ratelimit.EventStoreUp))
 	mend()
-	redistest.Await(t, "the news", func() bool { return s.saw(ratelimit.EventStoreUp) == 1 })
+	servertest.Await(t, "the news", func() bool { return s.saw(ratelimit.EventStoreUp) == 1 })
 }
 
 // silent returns a default client whose server accepts and never answers.
@@ -221,7 +222,7 @@ func TestFailingClosedAnswers503(t *testing.T) {
 }
 
 func TestACancelledCallIsNotAnOutage(t *testing.T) {
-	client := redistest.Start(t, redistest.Redis).Client()
+	client := redistest.Start(t, servertest.Redis).Client()
 	tap, s := tapped(client), newServer(t, redisstore.New(client, patient))
 	k := s.Bucket("b", ratelimit.PerDay(10)).For("k")
 	ctx, cancel := context.WithCancel(t.Context())
@@ -231,7 +232,7 @@ func TestACancelledCallIsNotAnOutage(t *testing.T) {
 		_, err := s.Take(ctx, k)
 		result <- err
 	}()
-	redistest.Await(t, "the call to be sent", func() bool { return tap.trips.Load() > 0 })
+	servertest.Await(t, "the call to be sent", func() bool { return tap.trips.Load() > 0 })
 	cancel()
 	require.ErrorIs(t, <-result, context.Canceled)
 	tap.gate.Unlock()
@@ -241,9 +242,9 @@ func TestACancelledCallIsNotAnOutage(t *testing.T) {
 
 func TestALostReplyChargesOnce(t *testing.T) {
 	var lose atomic.Bool
-	nodes, _ := redistest.StartCluster(t, redistest.Redis)
+	nodes, _ := redistest.StartCluster(t, servertest.Redis)
 	for name, client := range map[string]redis.UniversalClient{
-		"one server": redis.NewClient(&redis.Options{Addr: redistest.Start(t, redistest.Redis).Addr, Dialer: lossy(&lose)}),
+		"one server": redis.NewClient(&redis.Options{Addr: redistest.Start(t, servertest.Redis).Addr, Dialer: lossy(&lose)}),
 		"cluster":    redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{nodes[0].Addr}, Dialer: lossy(&lose)}),
 	} {
 		defer client.Close()
@@ -285,11 +286,11 @@ func TestCountsSurviveASentinelFailover(t *testing.T) {
 		s := newServer(t, redisstore.New(client, hasty))
 		b := s.Bucket("b", ratelimit.PerDay(10))
 		s.take(b.For("k").Cost(7))
-		redistest.Await(t, "the count to reach the replica", func() bool { return replica.Admin.DBSize(t.Context()).Val() == 1 })
+		servertest.Await(t, "the count to reach the replica", func() bool { return replica.Admin.DBSize(t.Context()).Val() == 1 })
 		stop := s.load(b.For("busy"))
 		master.Kill()
 		s.sees(1, ratelimit.EventFallback)
-		redistest.Await(t, "the replica to take over", func() bool {
+		servertest.Await(t, "the replica to take over", func() bool {
 			return strings.Contains(replica.Admin.Info(t.Context(), "replication").Val(), "role:master")
 		})
 		s.recovers()

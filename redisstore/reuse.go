@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/fleet"
 )
 
 // Calls to reuse.lua and its replies are little-endian. A number is a double, and a
@@ -29,9 +29,9 @@ const (
 )
 
 // Shelf is for package reuse; pass the Store to its WithStore.
-func (s *Store) Shelf(name string) store.Shelf {
-	expired := store.Slot{Op: store.Put, Record: store.Record{Expires: time.Unix(0, 0)}, Life: time.Second}
-	probe := encodeSlots(&store.ShelfCall{Until: time.Unix(1, 0)}, []slot{{Slot: &expired}})
+func (s *Store) Shelf(name string) fleet.Shelf {
+	expired := fleet.Slot{Op: fleet.Put, Record: fleet.Record{Expires: time.Unix(0, 0)}, Life: time.Second}
+	probe := encodeSlots(&fleet.ShelfCall{Until: time.Unix(1, 0)}, []slot{{Slot: &expired}})
 	return &shelf{s, name, s.newLink(reuseScript, probe.arg)}
 }
 
@@ -41,9 +41,9 @@ type shelf struct {
 	link  *link
 }
 
-// A slot is a store.Slot on its way to Redis and back.
+// A slot is a fleet.Slot on its way to Redis and back.
 type slot struct {
-	*store.Slot
+	*fleet.Slot
 	name string
 }
 
@@ -55,7 +55,7 @@ func (s *shelf) Outage() error {
 }
 
 // Apply takes no context: a call that was cancelled would leave claims behind.
-func (s *shelf) Apply(c *store.ShelfCall) {
+func (s *shelf) Apply(c *fleet.ShelfCall) {
 	groups := map[string][]slot{} // that one script may touch
 	for i := range c.Slots {
 		name := s.store.name('/', s.kind, c.Slots[i].Key)
@@ -79,14 +79,14 @@ func (s *shelf) Apply(c *store.ShelfCall) {
 	}
 }
 
-func encodeSlots(c *store.ShelfCall, slots []slot) request {
+func encodeSlots(c *fleet.ShelfCall, slots []slot) request {
 	names := make([]string, len(slots))
 	b := appendNumbers(make([]byte, 0, 20+64*len(slots)), c.Until.Unix(), int64(c.Until.Nanosecond()))
 	b = binary.LittleEndian.AppendUint32(b, uint32(len(slots)))
 	claim := claimMark + c.Owner
 	for i, s := range slots {
 		text := claim
-		if r := s.Record; s.Op == store.Put {
+		if r := s.Record; s.Op == fleet.Put {
 			text = fmt.Sprintf("%s%d.%09d %s", recordMark, r.Expires.Unix(), r.Expires.Nanosecond(), r.Value)
 		}
 		names[i] = s.name
@@ -112,7 +112,7 @@ func decodeSlots(reply string, slots []slot) {
 }
 
 // parseRecord returns the record in a stored value, or nil if it is not one.
-func parseRecord(text string) *store.Record {
+func parseRecord(text string) *fleet.Record {
 	text, ok := strings.CutPrefix(text, recordMark)
 	if !ok {
 		return nil
@@ -124,5 +124,5 @@ func parseRecord(text string) *store.Record {
 	if secondsErr != nil || nanosErr != nil {
 		return nil
 	}
-	return &store.Record{Value: []byte(value), Expires: time.Unix(seconds, nanos)}
+	return &fleet.Record{Value: []byte(value), Expires: time.Unix(seconds, nanos)}
 }

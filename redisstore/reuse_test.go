@@ -18,8 +18,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/servertest"
 	"github.com/ratelimit/ratelimit/redisstore"
+	"github.com/ratelimit/ratelimit/redisstore/internal/redistest"
 	"github.com/ratelimit/ratelimit/reuse"
 )
 
@@ -91,7 +92,7 @@ func ticketKeys(n int) []reuse.Key {
 }
 
 func TestReuseGivesTheSameValueOnAnyServerWhileItHasEnoughLife(t *testing.T) {
-	for _, program := range []string{redistest.Redis, redistest.Valkey} {
+	for _, program := range []string{servertest.Redis, servertest.Valkey} {
 		t.Run(program, func(t *testing.T) {
 			f := newTicketFleet(redistest.Start(t, program).Client())
 			f.clock.Add(1_792_310_400*time.Second + 123)
@@ -114,11 +115,11 @@ func TestReuseIssuesOnceForOverlappingBatchesOnManyServers(t *testing.T) {
 	for name, start := range map[string]func(*testing.T) redis.UniversalClient{
 		"one node": func(t *testing.T) redis.UniversalClient {
 			t.Helper()
-			return redistest.Start(t, redistest.Redis).Client()
+			return redistest.Start(t, servertest.Redis).Client()
 		},
 		"cluster": func(t *testing.T) redis.UniversalClient {
 			t.Helper()
-			_, client := redistest.StartCluster(t, redistest.Redis)
+			_, client := redistest.StartCluster(t, servertest.Redis)
 			return client
 		},
 	} {
@@ -146,7 +147,7 @@ func TestReuseIssuesOnceForOverlappingBatchesOnManyServers(t *testing.T) {
 }
 
 func TestReuseTakesOneRoundTripToLookUpABatchAndOneToStoreIt(t *testing.T) {
-	s := redistest.Start(t, redistest.Redis)
+	s := redistest.Start(t, servertest.Redis)
 	f := newTicketFleet(s.Client())
 	f.ticket(f.server(), "loads the script")
 	scriptRuns := func(server *reuse.Cache[int]) string {
@@ -161,7 +162,7 @@ func TestReuseTakesOneRoundTripToLookUpABatchAndOneToStoreIt(t *testing.T) {
 }
 
 func TestReuseStoresTheDocumentedFormat(t *testing.T) {
-	s := redistest.Start(t, redistest.Redis)
+	s := redistest.Start(t, servertest.Redis)
 	f := newTicketFleet(s.Client())
 	const name = "ratelimit:v1:{e325}/tickets:e3254ea61c09ead5a01d3bf07e946a56"
 
@@ -175,7 +176,7 @@ func TestReuseStoresTheDocumentedFormat(t *testing.T) {
 }
 
 func TestReuseKeepsNamesPrefixesAndSecretsApart(t *testing.T) {
-	f := newTicketFleet(redistest.Start(t, redistest.Redis).Client())
+	f := newTicketFleet(redistest.Start(t, servertest.Redis).Client())
 	assert.Equal(t, 1, f.ticket(f.server(), "a"))
 	assert.Equal(t, 2, f.ticket(f.server(redisstore.WithPrefix("other:")), "a"))
 	assert.Equal(t, 3, f.ticket(f.server(redisstore.WithSecret([]byte("secret"))), "a"))
@@ -183,7 +184,7 @@ func TestReuseKeepsNamesPrefixesAndSecretsApart(t *testing.T) {
 }
 
 func TestReuseLeavesNothingInTheStoreAfterAFailure(t *testing.T) {
-	s := redistest.Start(t, redistest.Redis)
+	s := redistest.Start(t, servertest.Redis)
 	f := newTicketFleet(s.Client())
 	for _, fail := range []func(context.Context) (int, time.Time, error){
 		func(context.Context) (int, time.Time, error) {
@@ -197,7 +198,7 @@ func TestReuseLeavesNothingInTheStoreAfterAFailure(t *testing.T) {
 }
 
 func TestReuseWaitsForAnotherServerOnlyAsLongAsTheContextAllows(t *testing.T) {
-	f := newTicketFleet(redistest.Start(t, redistest.Redis).Client())
+	f := newTicketFleet(redistest.Start(t, servertest.Redis).Client())
 	resume, server := f.stall(f.issue), f.server()
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
@@ -209,7 +210,7 @@ func TestReuseWaitsForAnotherServerOnlyAsLongAsTheContextAllows(t *testing.T) {
 
 func TestReuseTakesOverFromAStalledServerWhichThenAgrees(t *testing.T) {
 	t.Parallel()
-	f := newTicketFleet(redistest.Start(t, redistest.Redis).Client())
+	f := newTicketFleet(redistest.Start(t, servertest.Redis).Client())
 	resume := f.stall(f.issue)
 	assert.Equal(t, 1, f.ticket(f.server(), "a"))
 	assert.Equal(t, 1, resume())
@@ -218,7 +219,7 @@ func TestReuseTakesOverFromAStalledServerWhichThenAgrees(t *testing.T) {
 
 func TestReuseDoesNotWaitForEverOnAKeyThatIsAlwaysClaimed(t *testing.T) {
 	t.Parallel()
-	s := redistest.Start(t, redistest.Redis)
+	s := redistest.Start(t, servertest.Redis)
 	f := newTicketFleet(s.Client())
 	resume := f.stall(f.issue)
 	s.Do("persist", s.Admin.Keys(t.Context(), "*").Val()[0])
@@ -236,7 +237,7 @@ func TestReuseGoesOnFromMemoryThroughAnOutageAndThenSharesAgain(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := redistest.Start(t, redistest.Redis)
+			s := redistest.Start(t, servertest.Redis)
 			f := newTicketFleet(s.Client())
 			server := f.server(redisstore.WithTimeout(500 * time.Millisecond))
 			f.ticket(server, "before")
@@ -251,7 +252,7 @@ func TestReuseGoesOnFromMemoryThroughAnOutageAndThenSharesAgain(t *testing.T) {
 			assert.Equal(t, 1, strings.Count(f.log.String(), "values are not shared"))
 
 			mend()
-			redistest.Await(t, "sharing to go on", func() bool {
+			servertest.Await(t, "sharing to go on", func() bool {
 				key := "after" + strconv.FormatInt(f.issued.Load(), 10)
 				return f.ticket(server, key) == f.ticket(f.server(), key)
 			})
@@ -261,7 +262,7 @@ func TestReuseGoesOnFromMemoryThroughAnOutageAndThenSharesAgain(t *testing.T) {
 }
 
 func TestReuseServesAValueThatDoesNotSurviveJSONAndSaysSo(t *testing.T) {
-	f := newTicketFleet(redistest.Start(t, redistest.Redis).Client())
+	f := newTicketFleet(redistest.Start(t, servertest.Redis).Client())
 	f.ticket(f.server(), "stored as a number")
 	c := reuse.New[chan int](0, reuse.WithStore(f.store(), "tickets"), reuse.WithClock(f.clock),
 		reuse.WithLogger(slog.New(slog.NewTextHandler(&f.log, nil))))
@@ -281,7 +282,7 @@ func BenchmarkReuse(b *testing.B) {
 	for _, kind := range []string{"hit", "miss"} {
 		for _, size := range []int{1, 10, 100, 1000} {
 			b.Run(kind+"/"+strconv.Itoa(size), func(b *testing.B) {
-				f := newTicketFleet(redistest.Start(b, redistest.Redis).Client())
+				f := newTicketFleet(redistest.Start(b, servertest.Redis).Client())
 				keys := ticketKeys(2 * size)
 				f.batch(f.server(), keys)
 				// It holds one value and is asked for two batches in turn, so it always asks the store.

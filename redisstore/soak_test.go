@@ -16,8 +16,9 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/servertest"
 	"github.com/ratelimit/ratelimit/redisstore"
+	"github.com/ratelimit/ratelimit/redisstore/internal/redistest"
 )
 
 var soakFor = flag.Duration("soak", 8*time.Second, "how long TestSoak runs")
@@ -71,7 +72,7 @@ func (s *soaker) act(random *rand.Rand) {
 // TestSoak mixes holds, cancellations, batches and changing limits, on a limiter
 // in memory and on two that share a Redis which keeps failing.
 func TestSoak(t *testing.T) {
-	srv := redistest.Start(t, redistest.Redis)
+	srv := redistest.Start(t, servertest.Redis)
 	idle := runtime.NumGoroutine()
 	var alone, together [2][3]atomic.Int64
 	options := []ratelimit.Option{quiet, ratelimit.WithMaxKeys(2000), ratelimit.WithAlert(time.Second, func(ratelimit.Event) {})}
@@ -134,7 +135,7 @@ func TestSoak(t *testing.T) {
 	assert.LessOrEqual(t, float64(most[1]), bound)
 	assert.Less(t, slices.Max(heaps)-heaps[0], 4<<20)
 	assert.Less(t, slices.Max(goroutines)-goroutines[0], 50)
-	redistest.Await(t, "the stores' goroutines to end", func() bool { return runtime.NumGoroutine() <= idle+4 }) // the clients have some
+	servertest.Await(t, "the stores' goroutines to end", func() bool { return runtime.NumGoroutine() <= idle+4 }) // the clients have some
 	t.Logf("%d faults for %v in all; busiest key in memory %d of %.0f, shared %d of %.0f; heap %d to %d kB; goroutines %d to %d",
 		len(heaps), faulty.Round(time.Second), most[0], limit, most[1], bound,
 		slices.Min(heaps)/1000, slices.Max(heaps)/1000, slices.Min(goroutines), slices.Max(goroutines))

@@ -21,7 +21,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/key"
 )
 
 //go:embed take.lua
@@ -101,32 +101,32 @@ func (s *Store) Outage() error { return s.counts.outage() }
 // AfterOutage calls f, on another goroutine, once Outage is nil.
 func (s *Store) AfterOutage(f func()) { s.counts.afterOutage(f) }
 
-// name returns the Redis key of key in a bucket, whose mark is ':', or in a
+// name returns the Redis key of k in a bucket, whose mark is ':', or in a
 // cache of package reuse, whose mark is '/':
 //
 //	ratelimit:v1:{tag}:owner:hash
 //
 // The tag comes from the key's first part, and before any text of the user's, so
 // that a Cluster keeps together the keys that share that part.
-func (s *Store) name(mark byte, owner string, key store.Key) string {
-	whole := s.digest(key)
+func (s *Store) name(mark byte, owner string, k key.Key) string {
+	whole := s.digest(k)
 	first := whole
-	if key.Rest != "" {
-		first = s.digest(store.Key{First: key.First})
+	if k.Rest != "" {
+		first = s.digest(key.Key{First: k.First})
 	}
 	b := append(append(make([]byte, 0, 128), s.prefix...), "v1:{"...)
 	b = append(hex.AppendEncode(b, first[:2]), '}', mark)
 	return string(hex.AppendEncode(append(append(b, owner...), ':'), whole[:16]))
 }
 
-func (s *Store) digest(key store.Key) [sha256.Size]byte {
+func (s *Store) digest(k key.Key) [sha256.Size]byte {
 	if s.macs == nil {
-		return sha256.Sum256(key.Append(make([]byte, 0, 128)))
+		return sha256.Sum256(k.Append(make([]byte, 0, 128)))
 	}
 	mac := s.macs.Get().(hash.Hash)
 	defer s.macs.Put(mac)
 	mac.Reset()
-	b := key.Append(make([]byte, 0, 64))
+	b := k.Append(make([]byte, 0, 64))
 	mac.Write(b)
 	return [sha256.Size]byte(mac.Sum(b[:0]))
 }

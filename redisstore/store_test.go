@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -18,8 +19,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/servertest"
 	"github.com/ratelimit/ratelimit/redisstore"
+	"github.com/ratelimit/ratelimit/redisstore/internal/redistest"
 )
 
 func TestServersShareOneCountWhateverTheirClocksSay(t *testing.T) {
@@ -47,11 +49,10 @@ func TestServersShareOneCountWhateverTheirClocksSay(t *testing.T) {
 }
 
 func TestTheHeadersAreThoseOfOneServer(t *testing.T) {
-	srv := redistest.Start(t, redistest.Redis)
+	srv := redistest.Start(t, servertest.Redis)
 	mock := clock.NewMock()
 	mock.Set(time.Unix(1_792_310_400, 250e6))
-	setClock(t, srv, mock.Now())
-	shared := ratelimit.WithStore(redisstore.NewOnTestClock(srv.Client(), patient))
+	shared := ratelimit.WithStore(redisstore.NewOnTestClock(srv.Client(), mock.Now, patient))
 	inMemory, inRedis := pushAPI(ratelimit.WithClock(mock)), pushAPI(shared)
 	for _, body := range []string{`{}`, `{"tag":"a"}`, `{"included_segments":["a","b"]}`} {
 		for range 12 {
@@ -72,7 +73,7 @@ func send(h http.Handler, method, body string) *httptest.ResponseRecorder {
 }
 
 func TestAChainOrABatchIsOneRoundTrip(t *testing.T) {
-	client := redistest.Start(t, redistest.Redis).Client()
+	client := redistest.Start(t, servertest.Redis).Client()
 	tap, store := tapped(client), redisstore.New(client, patient)
 	s := newServer(t, store)
 	a, b := s.Bucket("a", ratelimit.PerDay(9)), s.Bucket("b", ratelimit.PerDay(9))
@@ -90,7 +91,7 @@ func TestAChainOrABatchIsOneRoundTrip(t *testing.T) {
 }
 
 func TestCallsThatWaitTogetherTravelTogether(t *testing.T) {
-	client := redistest.Start(t, redistest.Redis).Client()
+	client := redistest.Start(t, servertest.Redis).Client()
 	tap, s := tapped(client), newServer(t, redisstore.New(client, patient))
 	k := s.Bucket("b", ratelimit.PerDay(1000)).For("k")
 	tap.gate.Lock()
@@ -102,7 +103,7 @@ func TestCallsThatWaitTogetherTravelTogether(t *testing.T) {
 			_, _ = s.Take(t.Context(), k)
 		})
 	}
-	redistest.Await(t, "the calls to start", func() bool { return started.Load() == 100 })
+	servertest.Await(t, "the calls to start", func() bool { return started.Load() == 100 })
 	tap.gate.Unlock()
 	wg.Wait()
 	assert.Less(t, tap.trips.Load(), int64(12))
@@ -111,9 +112,8 @@ func TestCallsThatWaitTogetherTravelTogether(t *testing.T) {
 
 // These keys and values are the stored format, which every later release must read.
 func TestTheStoredFormat(t *testing.T) {
-	srv := redistest.Start(t, redistest.Redis)
-	setClock(t, srv, time.Unix(1_792_310_400, 0))
-	s := newServer(t, redisstore.NewOnTestClock(srv.Client(), patient))
+	srv := redistest.Start(t, servertest.Redis)
+	s := newServer(t, redisstore.NewOnTestClock(srv.Client(), func() time.Time { return time.Unix(1_792_310_400, 0) }, patient))
 	b := s.Bucket("play", ratelimit.PerMinute(10_800))
 	const key = "ratelimit:v1:{87e5}:play:5ca2bc5f8250f26e3517a2e0ec80d0e3"
 	doubles := func(numbers ...float64) string {
@@ -125,7 +125,7 @@ func TestTheStoredFormat(t *testing.T) {
 	}
 
 	s.take(b.For("acme", "tv").Cost(100))
-	assert.ElementsMatch(t, []string{"clock", key}, srv.Admin.Keys(t.Context(), "*").Val())
+	assert.ElementsMatch(t, []string{key}, srv.Admin.Keys(t.Context(), "*").Val())
 	value := doubles(1_792_310_400_555_556, 4, 1_792_310_400e6, 9, 50_000, 1, 10_800)
 	assert.Equal(t, hex.EncodeToString([]byte(value)), hex.EncodeToString([]byte(srv.Admin.Get(t.Context(), key).Val())))
 
@@ -139,7 +139,7 @@ func TestTheStoredFormat(t *testing.T) {
 }
 
 func TestASecretAndAPrefixChangeTheKey(t *testing.T) {
-	srv := redistest.Start(t, redistest.Redis)
+	srv := redistest.Start(t, servertest.Redis)
 	s := newServer(t, redisstore.New(srv.Client(), patient, redisstore.WithPrefix("api/"), redisstore.WithSecret([]byte("pepper"))))
 	s.take(s.Bucket("a {b}", ratelimit.PerDay(1)).For("203.0.113.7"))
 	assert.Equal(t, []string{"api/v1:{b7e3}:a {b}:b7e303a9c8027293c0602fc6bf564edf"}, srv.Admin.Keys(t.Context(), "*").Val())
@@ -194,7 +194,7 @@ func TestTheDocumentedACLIsEnough(t *testing.T) {
 }
 
 func TestAValueThatIsNotOursIsReplaced(t *testing.T) {
-	srv := redistest.Start(t, redistest.Redis)
+	srv := redistest.Start(t, servertest.Redis)
 	s := newServer(t, redisstore.New(srv.Client(), patient), ratelimit.WithFailClosed())
 	k := s.Bucket("b", ratelimit.PerDay(2)).For("k")
 	s.take(k)
@@ -221,4 +221,44 @@ func TestMistakesInSetUpSayHowToMendThem(t *testing.T) {
 			setUp()
 		}()
 	}
+}
+
+func TestAPeekUnderAnotherLimitLeavesTheValueAndItsExpiryAlone(t *testing.T) {
+	srv := redistest.Start(t, servertest.Redis)
+	owner, other := newServer(t, redisstore.New(srv.Client(), patient)), newServer(t, redisstore.New(srv.Client(), patient))
+	owner.take(owner.Bucket("b", ratelimit.PerDay(1000).FixedWindow()).For("k").Cost(1000))
+	stored := func() []any {
+		key := srv.Admin.Keys(t.Context(), "*").Val()[0]
+		return []any{srv.Admin.Get(t.Context(), key).Val(), srv.Admin.PExpireTime(t.Context(), key).Val()}
+	}
+	before := stored()
+	assert.Zero(t, other.left(other.Bucket("b", ratelimit.PerSecond(1000), ratelimit.Batched()).For("k")))
+	assert.Equal(t, before, stored())
+}
+
+func TestRatesTooCloseForAFloatAreToldApart(t *testing.T) {
+	if strconv.IntSize < 64 {
+		t.Skip("needs counts near 10^12")
+	}
+	over := func(seconds int64) ratelimit.Limit { // 30,000 a second, and one more
+		return ratelimit.Per(int(30_000*seconds+1), time.Duration(seconds)*time.Second)
+	}
+	faster, slower := over(30_000_000), over(30_000_001)
+	srv := redistest.Start(t, servertest.Redis)
+	s := newServer(t, redisstore.NewOnTestClock(srv.Client(), func() time.Time { return time.Unix(1e9, 0) }, patient), ratelimit.WithFailClosed())
+	b := s.Bucket("b", faster)
+	s.take(b.For("k").Cost(1e9))
+	require.NoError(t, b.SetLimit(slower.WithBurst(10)))
+	s.take(b.For("k"))
+	assert.Len(t, srv.Admin.Get(t.Context(), srv.Admin.Keys(t.Context(), "*").Val()[0]).Val(), 56+32, "the excess keeps the old rate")
+}
+
+func TestAScriptThatDecidesOtherwiseThanGoIsAnError(t *testing.T) {
+	store := redisstore.New(redistest.Start(t, servertest.Redis).Client(), patient)
+	store.EditScript("room = wait + now - clock <= hold", "room = true")
+	s := newServer(t, store, ratelimit.WithFailClosed())
+	k := s.Bucket("b", ratelimit.PerDay(1)).For("k")
+	s.take(k)
+	_, err := s.Take(t.Context(), k)
+	require.ErrorContains(t, err, "different decisions")
 }

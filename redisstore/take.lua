@@ -1,4 +1,4 @@
--- The rule of internal/token and of apply in chain.go, for Redis. Each ARGV is one
+-- The rule of internal/rule and of engine.Decide, for Redis. Each ARGV is one
 -- call, whose steps name the next KEYS. wire.go lays out calls and replies, and
 -- docs/redis.md the stored values.
 --
@@ -7,7 +7,8 @@
 local pack, unpack_, floor, min, max = struct.pack, struct.unpack, math.floor, math.min, math.max
 local KEYS, ARGV, call = KEYS, ARGV, redis.call
 local TAKE, EACH, PEEK, CHARGE, REFUND, RESET = 0, 1, 2, 3, 4, 5
-local COUNT_REFUSED, SHADOW, BATCHED = 1, 2, 4 -- bits; flags % BIT keeps those below BIT
+local COUNT_REFUSED, SHADOW, STOPPED, BATCHED = 1, 2, 4, 8 -- bits; flags % BIT keeps those below BIT
+local HORIZON = 5e6
 local BASE, LOANS, RATE = 56, 24, 32 -- the sizes of a stored value's parts
 
 local time = call('TIME')
@@ -53,16 +54,19 @@ local function capped(r, ticks, s)
   return ticks, s
 end
 
+-- convert returns ticks and slack of one rate as those of another.
+local function convert(from, ticks, s, to)
+  if ticks <= 0 then return 0, 0 end
+  local whole, part = muldiv(ticks, from.n, from.d)
+  part = part - s
+  local q, r = muldiv(part % from.d, to.d, from.d)
+  return capped(to, span(to, whole + floor(part / from.d), q + min(r, 1)))
+end
+
 -- converted returns the full time and slack, under to and as of at, of ticks of rate.
 local function converted(ticks, to, at)
-  local s = 0
-  if ticks > 0 then
-    local whole, part = muldiv(ticks, rate.n, rate.d)
-    part = part - slack
-    local q, r = muldiv(part % rate.d, to.d, rate.d)
-    ticks, s = capped(to, span(to, whole + floor(part / rate.d), q + min(r, 1)))
-  end
-  return at - at % to.tick + max(ticks, 0) * to.tick, s
+  local t, s = convert(rate, ticks, slack, to)
+  return at - at % to.tick + max(t, 0) * to.tick, s
 end
 
 -- down_to returns when a state has no more than tokens in use, and its ticks then.
@@ -101,7 +105,8 @@ local function load(limit)
     full, changed = start + left + -left % tick, true
   end
   if rate ~= limit then
-    local faster = rate.n / (rate.d * tick) > limit.n / (limit.d * limit.tick)
+    local q, r = muldiv(rate.n, limit.d * limit.tick, rate.d * tick)
+    local faster = q > limit.n or q == limit.n and r > 0
     if faster and down_to(full, slack, rate, limit.burst) > now then
       later = limit
     else
@@ -112,9 +117,13 @@ local function load(limit)
   if rate ~= old_rate or later ~= old_later then changed = true end
 end
 
+-- take returns how many tokens it used, with those of the windows that the call passes over.
 local function take(tokens, wait, deep)
-  local tick = rate.tick
-  if wait > 0 and tick > 1 and not later and full <= now + wait then full, slack = now + wait, 0 end
+  local tick, taken = rate.tick, tokens
+  if wait > 0 and tick > 1 and not later and full <= now + wait then
+    taken = tokens + (now + wait - full) / tick * rate.n + slack
+    full, slack = now + wait, 0
+  end
   local ticks, s = span(rate, tokens, 0)
   full, slack, changed = full + ticks * tick, slack + s, true
   if slack >= rate.n then full, slack = full - tick, slack - rate.n end
@@ -123,14 +132,27 @@ local function take(tokens, wait, deep)
     ticks, slack = capped(rate, (full - start) / tick, slack)
     full = start + ticks * tick
   end
+  return taken
 end
 
--- give returns tokens, but no more than would still be out in a key that is full at ends.
-local function give(tokens, taken_at, ends)
-  if rate.tick > 1 and taken_at < clock - now % rate.tick then return end
+-- behind returns f(...) as it would be once tokens are taken, and changes nothing.
+local function behind(tokens, f, ...)
+  local old_full, old_slack, old_changed = full, slack, changed
+  take(tokens, 0, true)
+  local result = f(...)
+  full, slack, changed = old_full, old_slack, old_changed
+  return result
+end
+
+-- give returns tokens, as far as a receipt allows; see rule.Receipt.
+local function give(tokens, from, ends, ends_slack)
+  if now < from or now >= ends then return end
   local limit, ticks, s = later or rate, span(rate, tokens, 0)
-  local out = max(-floor((now - ends) / rate.tick), 0)
-  if out < ticks then ticks, s = out, 0 end
+  if limit.tick == 1 and ends < 9e15 then
+    local still, still_slack = ends - now, ends_slack
+    if later then still, still_slack = convert(limit, still, still_slack, rate) end
+    if ticks > still or ticks == still and s < still_slack then ticks, s = still, still_slack end
+  end
   full, slack, later, changed = full - ticks * rate.tick, slack - s, false, true
   if slack < 0 then full, slack = full + rate.tick, slack + rate.n end
   load(limit)
@@ -146,7 +168,8 @@ local function settle(made_at, tokens, unspent)
   if tokens > 0 then
     if age == 0 then lent = lent - tokens else lent_before = lent_before - tokens end
     changed = true
-    give(min(unspent, tokens), made_at, math.huge)
+    local tick = (later or rate).tick
+    give(min(unspent, tokens), 0, tick > 1 and made_at - made_at % tick + tick or math.huge, 0)
   end
   return lent + lent_before
 end
@@ -167,10 +190,11 @@ local values, lives, place_of = call('MGET', unpack(KEYS)), {}, {}
 
 local replies, found, pending, k = {}, {}, {}, 0
 for c = 1, #ARGV do
-  local arg, pos, reached, waiting = ARGV[c], 1, 0, 0
+  local arg, pos, reached, waiting, stopped, backlog = ARGV[c], 1, 0, 0, false, nil
   repeat
-    local op, flags, more, text, cost, reserve, hold
-    op, flags, more, text, cost, reserve, hold, pos = unpack_('<BBHc32ddd', arg, pos)
+    local op, flags, more, text, cost, reserve, hold, ahead
+    op, flags, more, text, cost, reserve, hold, ahead, pos = unpack_('<BBHc32dddd', arg, pos)
+    if flags % BATCHED >= STOPPED then stopped = true end
     k, reached = k + 1, reached + 1
     local name, limit = KEYS[k], rates[text] or rate_of(text)
     local place = place_of[name]
@@ -200,18 +224,28 @@ for c = 1, #ARGV do
     end
     local found_full, found_slack, found_old = full, slack, open and later and rate.text
 
-    local room, wait = true, 0
+    local room, wait, queued, shadow = true, 0, false, flags % STOPPED >= SHADOW
     if op <= PEEK then
+      if backlog then ahead = ahead + (backlog[place] or 0) end
       if cost > 0 then
         room = cost + reserve <= limit.burst
-        if room then wait = ready(cost + reserve - owed) - now end
-        if wait > 0 then room = wait + now - clock <= hold else wait = 0 end
+        local need = cost + reserve + ahead - owed
+        if room then wait = (need > limit.burst and behind(need - limit.burst, ready, limit.burst) or ready(need)) - now end
+        if wait > 0 then
+          room = wait + now - clock <= hold
+          queued = room and not shadow and (ahead > 0 or wait + now - clock > HORIZON)
+        else
+          wait = 0
+        end
+      end
+      if queued and op == EACH then
+        backlog = backlog or {}
+        backlog[place] = (backlog[place] or 0) + behind(ahead, take, cost, wait)
       end
     elseif op == REFUND then
-      local taken_at, left_full, left_slack
-      taken_at, left_full, left_slack, pos = unpack_('<ddd', arg, pos)
-      local deeper = full > left_full or full == left_full and slack < left_slack
-      if open and not (deeper and ready(0) > now) then give(cost, taken_at, left_full) end
+      local from, ends, ends_slack
+      from, ends, ends_slack, pos = unpack_('<ddd', arg, pos)
+      if open then give(cost, from, ends, ends_slack) end
     elseif open and op == CHARGE then
       take(cost, 0, true)
     elseif open and op == RESET then
@@ -219,8 +253,8 @@ for c = 1, #ARGV do
     end
 
     -- In a chain, a charge is pending until no later step can refuse.
-    local loan, charges = 0, room and open and op <= EACH
-    local defers = charges and op == TAKE and more > 0 and flags % SHADOW ~= COUNT_REFUSED
+    local loan, charges = 0, room and open and op <= EACH and not (queued or stopped)
+    local defers = charges and op == TAKE and more > 0 and (flags % SHADOW ~= COUNT_REFUSED or wait > 0)
     if defers and changed then values[place], lives[place] = stored() end
     if charges then
       take(cost, wait)
@@ -235,18 +269,18 @@ for c = 1, #ARGV do
     if defers then
       pending[waiting + 1], pending[waiting + 2], pending[waiting + 3] = place, stored()
       waiting = waiting + 3
-    elseif changed then
+    elseif changed and op ~= PEEK then
       values[place], lives[place] = stored()
     end
 
-    local marks = room and 1 or 0
+    local marks = (room and 1 or 0) + (charges and 8 or 0)
     if now > clock or owed + loan > 0 or found_old then
       found[reached] = pack('<Bddddddc0', marks + (found_old and 6 or 2), now, found_full, found_slack,
         now - clock, owed, loan, found_old or '')
     else
       found[reached] = pack('<Bddd', marks, now, found_full, found_slack)
     end
-    if not room and op ~= EACH and flags % BATCHED < SHADOW then k, more, waiting = k + more, 0, 0 end
+    if not room and op ~= EACH and not shadow then stopped, waiting = true, 0 end
   until more == 0
   for i = 1, waiting, 3 do values[pending[i]], lives[pending[i]] = pending[i + 1], pending[i + 2] end
   replies[c] = reached == 1 and found[1] or table.concat(found, '', 1, reached)

@@ -6,10 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/redisstore"
 	"github.com/ratelimit/ratelimit/reuse"
 )
 
@@ -65,12 +62,4 @@ func ExampleCache_GetBatch() {
 	// "ticket for e1" <nil>
 	// "ticket for e2" <nil>
 	// "" at the ceiling
-}
-
-func ExampleWithStore() {
-	store := redisstore.New(redis.NewClient(&redis.Options{Addr: "127.0.0.1:6379"}))
-	l := ratelimit.New(ratelimit.WithStore(store))
-	tickets := reuse.New[string](5*time.Minute, reuse.WithStore(store, "tickets"))
-
-	_, _ = l, tickets // used as without a store
 }

@@ -3,40 +3,34 @@ package reuse
 import (
 	"crypto/sha256"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/maypok86/otter/v2"
-
-	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/key"
 )
 
 // A digest stands for a key. It is cryptographic, because a client that found a
 // collision would be given another's value. A Key with no parts has the zero digest.
 type digest [16]byte
 
-func digestOf(key Key) digest {
-	if len(key) == 0 {
+func digestOf(k Key) digest {
+	if len(k) == 0 {
 		return digest{}
 	}
-	sum := sha256.Sum256(store.AppendParts(make([]byte, 0, 256), key...))
+	sum := sha256.Sum256(key.AppendParts(make([]byte, 0, 256), k...))
 	return digest(sum[:])
 }
 
-// A memory holds the values that this process has seen last.
-//
-// Otter clears away those that are spent, but the bound is kept here: a full otter
-// turns new keys away in favour of old ones, and a repeat mostly follows at once.
+// A memory holds the last values that this process has seen.
 type memory[V any] struct {
-	values  *otter.Cache[digest, kept[V]]
 	minLife time.Duration // above 0
 	now     func() time.Time
-	written otterClock
+	size    int // of the ring, once it has grown
 
-	mu   sync.Mutex
-	size int      // of the ring, once it has grown
-	ring []digest // of the last values, oldest at next
-	next int
+	mu     sync.RWMutex
+	values map[digest]kept[V]
+	ring   []digest // the keys of the last values, with the oldest at next
+	next   int
+	swept  int // the place in the ring that was last checked for a spent value
 }
 
 type kept[V any] struct {
@@ -46,15 +40,7 @@ type kept[V any] struct {
 }
 
 func newMemory[V any](minLife time.Duration, s settings) *memory[V] {
-	m := &memory[V]{minLife: minLife, now: s.now, size: s.maxValues}
-	m.values = otter.Must(&otter.Options[digest, kept[V]]{
-		Clock:    &m.written,
-		Executor: func(upkeep func()) { upkeep() },
-		ExpiryCalculator: otter.ExpiryWritingFunc(func(e otter.Entry[digest, kept[V]]) time.Duration {
-			return max(m.usableFor(e.Value.expires, time.Unix(0, e.SnapshotAtNano)), 1)
-		}),
-	})
-	return m
+	return &memory[V]{minLife: minLife, now: s.now, size: s.maxValues, values: map[digest]kept[V]{}}
 }
 
 // usableFor returns how much longer a value can be reused, or 0.
@@ -66,7 +52,9 @@ func (m *memory[V]) usableFor(expires, now time.Time) time.Duration {
 }
 
 func (m *memory[V]) get(id digest, now time.Time) (Result[V], bool) {
-	k, ok := m.values.GetIfPresent(id)
+	m.mu.RLock()
+	k, ok := m.values[id]
+	m.mu.RUnlock()
 	if !ok || m.usableFor(k.expires, now) == 0 {
 		return Result[V]{}, false
 	}
@@ -80,19 +68,19 @@ func (m *memory[V]) keep(id digest, r Result[V], now time.Time) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.written.Store(now.UnixNano())
 	if m.next == len(m.ring) {
 		m.ring = append(m.ring, id)
-	} else if old, ok := m.values.GetEntryQuietly(m.ring[m.next]); ok && old.Value.place == m.next {
-		m.values.Invalidate(old.Key)
+	} else if old := m.ring[m.next]; m.values[old].place == m.next { // and has not been issued anew since
+		delete(m.values, old)
 	}
-	m.values.Set(id, kept[V]{r.Value, r.Expires, m.next})
+	m.values[id] = kept[V]{r.Value, r.Expires, m.next}
 	m.ring[m.next], m.next = id, (m.next+1)%m.size
+
+	// Going round faster than values are added lets go of those that are spent.
+	for range 2 {
+		m.swept = (m.swept + 1) % len(m.ring)
+		if k, ok := m.values[m.ring[m.swept]]; ok && m.usableFor(k.expires, now) == 0 {
+			delete(m.values, m.ring[m.swept])
+		}
+	}
 }
-
-// An otterClock shows the Unix time of the last write, which spares each look-up a
-// reading. It never ticks, so otter keeps no goroutine and tidies up as calls go on.
-type otterClock struct{ atomic.Int64 }
-
-func (c *otterClock) NowNano() int64                    { return c.Load() }
-func (*otterClock) Tick(time.Duration) <-chan time.Time { return nil }

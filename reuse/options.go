@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/fleet"
 )
 
 // An Option configures a [Cache]. One that is given a value it cannot use panics,
@@ -38,7 +38,7 @@ func WithMaxValues(n int) Option {
 
 // A Store keeps values that many servers share. Package redisstore has one.
 // Other packages cannot implement it.
-type Store interface{ store.Shelver }
+type Store interface{ fleet.Shelver }
 
 // WithStore shares what a cache issues with the caches of the same name on other
 // servers. A repeat then gets the same value from any server, and of identical

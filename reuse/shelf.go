@@ -7,12 +7,13 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/ratelimit/ratelimit/internal/store"
+	"github.com/ratelimit/ratelimit/internal/fleet"
+	"github.com/ratelimit/ratelimit/internal/key"
 )
 
 // A shelf is a cache's part of a shared store.
 type shelf[V any] struct {
-	store  store.Shelf
+	store  fleet.Shelf
 	name   string
 	memory *memory[V]
 	logger *slog.Logger // nil for the default
@@ -24,8 +25,8 @@ type shelf[V any] struct {
 // claim sorts led into the flights whose results the store had, those that the
 // caller must issue, and those that another server is issuing.
 func (s *shelf[V]) claim(owner string, keys []Key, led []*flight[V]) (found, mine, busy []*flight[V]) {
-	slots := s.exchange(owner, keys, led, func(*flight[V]) store.Slot {
-		return store.Slot{Op: store.Claim, Life: claimLife}
+	slots := s.exchange(owner, keys, led, func(*flight[V]) fleet.Slot {
+		return fleet.Slot{Op: fleet.Claim, Life: claimLife}
 	})
 	for _, f := range led {
 		var taken bool
@@ -47,30 +48,30 @@ func (s *shelf[V]) claim(owner string, keys []Key, led []*flight[V]) (found, min
 // publish stores the results of led that can be reused, and releases the other claims.
 func (s *shelf[V]) publish(owner string, keys []Key, led []*flight[V]) {
 	now := s.memory.now()
-	s.exchange(owner, keys, led, func(f *flight[V]) store.Slot {
+	s.exchange(owner, keys, led, func(f *flight[V]) fleet.Slot {
 		life := s.memory.usableFor(f.result.Expires, now)
 		if f.result.Err != nil || life == 0 {
-			return store.Slot{Op: store.Release}
+			return fleet.Slot{Op: fleet.Release}
 		}
 		value, err := json.Marshal(&f.result.Value)
 		if err != nil {
 			s.warn(err)
-			return store.Slot{Op: store.Release}
+			return fleet.Slot{Op: fleet.Release}
 		}
-		return store.Slot{Op: store.Put, Life: life, Record: store.Record{Value: value, Expires: f.result.Expires}}
+		return fleet.Slot{Op: fleet.Put, Life: life, Record: fleet.Record{Value: value, Expires: f.result.Expires}}
 	})
 }
 
 // exchange sends the store a slot for each flight that has a key, and returns the
 // slots. A value that is there already becomes the flight's result, in place of
 // any other, so that all servers hand out the first that was stored.
-func (s *shelf[V]) exchange(owner string, keys []Key, led []*flight[V], slotFor func(*flight[V]) store.Slot) []store.Slot {
-	call := store.ShelfCall{Owner: owner, Until: s.memory.now().Add(s.memory.minLife)}
+func (s *shelf[V]) exchange(owner string, keys []Key, led []*flight[V], slotFor func(*flight[V]) fleet.Slot) []fleet.Slot {
+	call := fleet.ShelfCall{Owner: owner, Until: s.memory.now().Add(s.memory.minLife)}
 	var sent []*flight[V]
 	for _, f := range led {
-		if key := keys[f.index]; len(key) > 0 {
+		if k := keys[f.index]; len(k) > 0 {
 			slot := slotFor(f)
-			slot.Key = store.NewKey(key)
+			slot.Key = key.New(k)
 			call.Slots, sent = append(call.Slots, slot), append(sent, f)
 		}
 	}

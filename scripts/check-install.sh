@@ -2,13 +2,15 @@
 # Checks the library as a new user meets it. It builds and vets for other systems.
 # The README's first program builds and limits in a fresh module, through a replace
 # and from a local git URL, and compiles nothing else but the standard library and
-# golang.org/x. The script needs go, git and curl.
+# golang.org/x. Each other module that users import builds in both ways too. The script
+# needs go, git and curl.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 cd "$root"
 export GOWORK=off
 module=$(go list -m)
+integrations=(redisstore metrics)
 PATH=$(go env GOROOT)/bin:$PATH # the toolchain that go.mod chose, outside the checkout too
 
 tmp=$(mktemp -d)
@@ -68,28 +70,64 @@ check_program() {
 	echo "ok: $1: $(grep -cx 429 <<<"$statuses") of 301 requests got a 429"
 }
 
+# check_integration builds a program that imports only the named module of the library.
+# The rest of its arguments are the command that installs it.
+check_integration() {
+	local name=$1 way=$2
+	shift 2
+	mkdir "$tmp/$way-$name"
+	cd "$tmp/$way-$name"
+	go mod init example.com/hello 2>/dev/null
+	printf 'package main\n\nimport _ "%s"\n\nfunc main() {}\n' "$module/$name" >main.go
+	"$@"
+	go mod tidy
+	go build -o hello . || fail "$name does not build ($way); if the root module has changed, run scripts/pin.sh"
+	echo "ok: $name builds ($way)"
+}
+
 for target in windows/amd64 darwin/arm64 linux/386; do
-	GOOS=${target%/*} GOARCH=${target#*/} go build ./... || fail "the library does not build for $target"
-	GOOS=${target%/*} GOARCH=${target#*/} go vet ./... || fail "the library does not vet for $target"
+	for dir in . "${integrations[@]}"; do
+		GOOS=${target%/*} GOARCH=${target#*/} go -C "$dir" vet ./... || fail "$dir does not build and vet for $target"
+	done
 	echo "ok: builds and vets for $target"
 done
+
+# Requiring the root must not raise the version of anything but these in a user's go.mod.
+others=$(awk '/^(require |\t)[a-z]/ { print $1 == "require" ? $2 : $1 }' go.mod |
+	grep -vE '^(golang\.org/x/|github\.com/benbjohnson/clock$|github\.com/stretchr/testify$|pgregory\.net/rapid$|go\.yaml\.in/yaml/v3$)' || true)
+[ -z "$others" ] || fail "the root's go.mod requires more than golang.org/x and the test libraries: $others"
 
 new_module replace
 go mod edit -require "$module@v0.0.0" -replace "$module=$root"
 go mod tidy
 check_program "through a replace"
+for name in "${integrations[@]}"; do
+	check_integration "$name" replace go mod edit -replace "$module=$root" \
+		-require "$module/$name@v0.0.0" -replace "$module/$name=$root/$name"
+done
 
-# The repository is a snapshot of the working tree, so uncommitted changes are checked
-# too. Git may use no network, and the module goes into a cache that is thrown away;
+# The repository is this one with the working tree as one more commit, so uncommitted
+# changes are checked too. Git may use no network, and the module goes into a cache that is thrown away;
 # other modules come from the usual cache, or else the usual proxy.
 new_module git
 export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1 GIT_ALLOW_PROTOCOL=file
 snapshot() { git -C "$root" --git-dir="$tmp/library.git" --work-tree=. -c user.name=check -c user.email=check@example.com "$@"; }
-git init --quiet --bare --initial-branch=main "$tmp/library.git"
+git clone --quiet --bare "$root" "$tmp/library.git"
+snapshot update-ref refs/heads/main HEAD
+snapshot symbolic-ref HEAD refs/heads/main
 snapshot add --all
-snapshot commit --quiet --message snapshot
+snapshot commit --quiet --allow-empty --message snapshot
 GOPROXY="file://$(go env GOMODCACHE)/cache/download,$(go env GOPROXY)"
 export GOPROXY GOMODCACHE="$tmp/modcache" GOPRIVATE="$module" GONOPROXY="$module"
-GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.file://$tmp/library.git.insteadOf" GIT_CONFIG_VALUE_0="https://$module" \
-	go get "$module@main"
+export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.file://$tmp/library.git.insteadOf" GIT_CONFIG_VALUE_0="https://$module"
+go get "$module@main"
 check_program "from a local git URL"
+for name in "${integrations[@]}"; do
+	# The module names an earlier commit of the root, which a checkout with no history lacks.
+	pinned=$(awk -v root="$module" '$1 == root || $2 == root && $1 == "require" { print $NF }' "$root/$name/go.mod")
+	if [ "$(git -C "$root" rev-list --count HEAD)" = 1 ]; then
+		echo "skipped: $name from a git URL needs commit ${pinned##*-}, and this checkout has no history"
+		continue
+	fi
+	check_integration "$name" git go get "$module/$name@main"
+done

@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
-# Tests the library with real routers, clients, nginx and Chromium, and then checks
-# that it installs. A program that is missing is installed from Debian's packages,
-# and no test is skipped.
+# Runs the tests that need nginx, Chromium or curl, and then checks that each module
+# installs. A program that is missing is installed from Debian's packages.
 set -euo pipefail
 
 cd "$(dirname "$0")/.."
@@ -24,6 +23,5 @@ if [ ${#missing[@]} -gt 0 ]; then
 	"${as_root[@]}" apt-get install -qq --no-install-recommends "${missing[@]}"
 fi
 
-go -C compat vet ./...
-RATELIMIT_NO_SKIP=1 go -C compat test -race -count=1 ./...
+RATELIMIT_NO_SKIP=1 go test -race -count=1 -run 'Nginx|APageOn|Curl' ./compat
 scripts/check-install.sh

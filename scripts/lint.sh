@@ -12,7 +12,8 @@ if [ -n "$unformatted" ]; then
 	printf 'gofmt would change:\n%s\n' "$unformatted" >&2
 	exit 1
 fi
-for module in . bench compat; do
+# Each module is checked as its users get it, without the workspace.
+for module in $(go list -m -f '{{.Dir}}'); do
 	echo "linting $module"
-	(cd $module && go mod tidy -diff && go vet ./... && "$lint" run --allow-parallel-runners)
+	(cd "$module" && export GOWORK=off && go mod tidy -diff && go vet ./... && "$lint" run --allow-parallel-runners)
 done

@@ -1,11 +1,10 @@
 #!/usr/bin/env bash
-# Runs the library's tests, on real Redis and Valkey servers, and skips none.
-# Arguments go to "go test".
+# Runs the tests of every module, on real Redis and Valkey servers. Arguments go to
+# "go test". Only the tests that need nginx or Chromium may skip; compat.sh runs those.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 . scripts/servers.sh
-export RATELIMIT_NO_SKIP=1
 
-go test -race "$@" ./...
+go test -race "$@" work
 # The race detector is too slow for this test's full size.
 go test "$@" -run TenMillionKeys .

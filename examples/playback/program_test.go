@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/examples/internal/demotest"
-	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/servertest"
 )
 
 func TestThePrintedCommandsWork(t *testing.T) {
@@ -21,7 +21,7 @@ func TestThePrintedCommandsWork(t *testing.T) {
 }
 
 func TestProcessesOnOneStoreShareTheCeilingAndTheTickets(t *testing.T) {
-	store, program := redistest.Start(t, redistest.Redis), demotest.Build(t)
+	store, program := servertest.Start(t, servertest.Redis, nil), demotest.Build(t)
 	path := filepath.Join(t.TempDir(), "overrides.json")
 	require.NoError(t, os.WriteFile(path, []byte(`{"acme": {"playback": "100/day"}}`), 0o600))
 	servers := make([]server, 3)

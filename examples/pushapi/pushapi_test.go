@@ -17,7 +17,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/examples/internal/demotest"
-	"github.com/ratelimit/ratelimit/internal/redistest"
+	"github.com/ratelimit/ratelimit/internal/servertest"
 )
 
 const (
@@ -259,7 +259,7 @@ func TestTheProgram(t *testing.T) {
 	})
 
 	t.Run("shares counts and replays through Redis, but not records", func(t *testing.T) {
-		flags := []string{"-redis", redistest.Start(t, redistest.Redis).URL(), "-redis-timeout", "10s"}
+		flags := []string{"-redis", servertest.Start(t, servertest.Redis, nil).URL(), "-redis-timeout", "10s"}
 		a, b := server{url: demotest.Start(t, program, flags...).URL}, server{url: demotest.Start(t, program, flags...).URL}
 		id := idOf(t, a.post("demo-key-1", broadcast, "Idempotency-Key", "k"))
 		replay := b.post("demo-key-2", broadcast, "Idempotency-Key", "k")

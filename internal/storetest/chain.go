@@ -12,7 +12,10 @@ import (
 var chains = []func(*world){
 	aRefusedCallCostsNothingInEitherOrder,
 	aBucketThatCountsRefusedCallsKeepsItsCharge,
-	bucketsAfterTheRefusalAreNotTouched,
+	bucketsAfterTheRefusalAreReadButNotCharged,
+	aChainWithADrawThatNeverFitsIsToldNoWait,
+	theWaitHoldsForALaterBucketWhoseLimitWasRaised,
+	aRefusedChainGivesAHeldWindowBackWhole,
 	theWaitCoversEveryBucketReached,
 	theClosestBucketIsReported,
 	drawsOnOneKeyAddUp,
@@ -39,13 +42,45 @@ func aBucketThatCountsRefusedCallsKeepsItsCharge(w *world) {
 	w.Equal(3, w.left(ip), "its own refusal is free")
 }
 
-func bucketsAfterTheRefusalAreNotTouched(w *world) {
+func bucketsAfterTheRefusalAreReadButNotCharged(w *world) {
 	first := w.key("first", ratelimit.PerSecond(1))
 	later := w.key("later", ratelimit.PerHour(2), ratelimit.CountRefused())
 	w.passes(first, later)
 	w.Equal("first", w.refused(sec, first, later).Bucket)
 	w.passes(later)
-	w.refused(sec, first, later)
+	w.Equal("first", w.refused(30*time.Minute, first, later).Bucket)
+	w.wait(30 * time.Minute)
+	w.passes(first, later)
+}
+
+func aChainWithADrawThatNeverFitsIsToldNoWait(w *world) {
+	first, small := w.key("first", ratelimit.PerSecond(1)), w.key("small", ratelimit.PerSecond(2))
+	w.passes(first)
+	d := w.refused(0, first, small.Cost(3))
+	w.Equal("small", d.Bucket)
+	w.Equal(ratelimit.NeverFits, d.Reason)
+	w.refused(sec, first, w.key("trial", ratelimit.PerDay(1), ratelimit.Shadow()).Cost(3))
+}
+
+func theWaitHoldsForALaterBucketWhoseLimitWasRaised(w *world) {
+	first, later := w.key("first", ratelimit.PerSecond(1)), w.Bucket("later", ratelimit.PerDay(1))
+	w.passes(first, later.For("other"))
+	w.NoError(later.SetLimit(ratelimit.PerMinute(1)))
+	w.refused(time.Minute, first, later.For("other"))
+	w.wait(time.Minute)
+	w.passes(first, later.For("other"))
+}
+
+func aRefusedChainGivesAHeldWindowBackWhole(w *world) {
+	window, closed := w.Bucket("window", ratelimit.PerSecond(100).FixedWindow()).For("a"), w.Bucket("closed", ratelimit.PerDay(1)).For("b")
+	w.passes(window.Cost(60), closed)
+	w.refused(day, window.Cost(50).HoldUpTo(sec), closed)
+	w.Equal(40, w.left(window))
+
+	daily := w.Bucket("daily", ratelimit.PerDay(100).FixedWindow()).For("a")
+	w.passes(daily.Cost(60))
+	w.refused(day, daily.Cost(50).HoldUpTo(day), closed)
+	w.Equal(40, w.left(daily))
 }
 
 func theWaitCoversEveryBucketReached(w *world) {

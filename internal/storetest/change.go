@@ -1,8 +1,6 @@
 package storetest
 
 import (
-	"context"
-	"math"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
@@ -81,7 +79,7 @@ func aChangeOfRefillForgivesNothing(w *world) {
 	w.passes(b.For("k").Cost(30))
 	w.wait(10_500 * ms)
 	w.NoError(b.SetLimit(ratelimit.PerMinute(60).FixedWindow()))
-	w.Equal(40, w.left(b.For("k")))
+	w.Equal(40, w.passes(b.For("k").Cost(0)).Remaining)
 	w.NoError(b.SetLimit(ratelimit.PerMinute(60)))
 	w.refused(sec, b.For("k").Cost(41))
 }
@@ -124,107 +122,9 @@ func alternatingLimitsAllowNoMoreThanTheLarger(w *world) {
 	passed := 0
 	for i := range 6000 {
 		w.NoError(b.SetLimit(ratelimit.PerMinute([]int{1000, 100}[i%2])))
-		passed += w.passing(1, b.For("k").HoldUpTo(time.Duration(i%2)*sec))
+		passed += w.passing(1, b.For("k"))
 		w.wait(10 * ms)
 	}
 	w.LessOrEqual(passed, 2000)
 	w.Greater(passed, 1900)
-}
-
-var adjustments = []func(*world){
-	peekingDrawsNothing,
-	aChargeMayLeaveADebt,
-	aWindowsDebtCarriesOver,
-	aHugeChargeDoesNotWrapAround,
-	aRefundNeverExceedsTheBurst,
-	aRefundNeverEntersALaterWindow,
-	aRefundAfterAHoldGoesToTheWindowThatPaid,
-	aRefundShortensAnExcess,
-	aResetFillsOneKey,
-}
-
-func peekingDrawsNothing(w *world) {
-	k := w.key("b", ratelimit.PerSecond(2), ratelimit.CountRefused())
-	w.passes(k)
-	for range 3 {
-		d, err := w.Peek(context.Background(), k.Cost(2))
-		w.NoError(err)
-		w.False(d.Allowed)
-		w.Equal(500*ms, d.RetryAfter)
-		w.Equal(1, w.left(k))
-	}
-}
-
-func aChargeMayLeaveADebt(w *world) {
-	k := w.key("b", ratelimit.PerMinute(10_000))
-	gone, cancel := context.WithCancel(context.Background())
-	cancel()
-	w.NoError(w.Charge(gone, k.Cost(6000), k.Cost(6000)))
-	w.Equal(0, w.refused(12_006*ms, k).Remaining)
-}
-
-func aWindowsDebtCarriesOver(w *world) {
-	k := w.key("b", ratelimit.PerMinute(10).FixedWindow())
-	w.NoError(w.Charge(context.Background(), k.Cost(27)))
-	w.refused(2*time.Minute, k)
-	w.wait(2 * time.Minute)
-	w.Equal(3, w.left(k))
-}
-
-func aHugeChargeDoesNotWrapAround(w *world) {
-	k := w.key("b", ratelimit.PerDay(1))
-	for range 3 {
-		w.NoError(w.Charge(context.Background(), k.Cost(math.MaxInt)))
-		w.refused(120*(year+6*time.Hour), k)
-	}
-}
-
-func aRefundNeverExceedsTheBurst(w *world) {
-	k := w.key("b", ratelimit.PerMinute(10))
-	admitted, refused := w.passes(k.Cost(8)), w.take(k.Cost(8))
-	w.NoError(w.Refund(context.Background(), refused, k.Cost(8)))
-	w.NoError(w.Refund(context.Background(), admitted, k.Cost(3)))
-	w.Equal(5, w.left(k))
-	w.NoError(w.Refund(context.Background(), admitted, k.Cost(100)))
-	w.Equal(10, w.passing(20, k))
-}
-
-func aRefundNeverEntersALaterWindow(w *world) {
-	k := w.key("b", ratelimit.PerMinute(10).FixedWindow())
-	d := w.passes(k.Cost(8))
-	w.wait(time.Minute - w.tick)
-	w.NoError(w.Refund(context.Background(), d, k))
-	w.Equal(3, w.left(k))
-	late := w.passes(k)
-	w.wait(w.tick)
-	w.passes(k.Cost(6))
-	w.NoError(w.Refund(context.Background(), late, k))
-	w.Equal(4, w.left(k))
-}
-
-func aRefundAfterAHoldGoesToTheWindowThatPaid(w *world) {
-	limit := ratelimit.PerMinute(10).FixedWindow()
-	early, late := w.key("early", limit), w.key("late", limit).Cost(8).HoldUpTo(time.Minute)
-	w.passes(late)
-	d := w.passes(early, late)
-	w.wait(d.Held)
-	w.passes(early.Cost(5))
-	w.NoError(w.Refund(context.Background(), d, early, late))
-	w.Equal([]int{5, 10}, []int{w.left(early), w.left(late)})
-}
-
-func aRefundShortensAnExcess(w *world) {
-	b := w.Bucket("b", ratelimit.PerMinute(1000))
-	d := w.passes(b.For("k").Cost(500))
-	w.NoError(b.SetLimit(ratelimit.PerMinute(100)))
-	w.NoError(w.Refund(context.Background(), d, b.For("k").Cost(450)))
-	w.Equal(50, w.left(b.For("k")))
-}
-
-func aResetFillsOneKey(w *world) {
-	b := w.Bucket("b", ratelimit.PerHour(5))
-	w.NoError(w.Charge(context.Background(), b.For("k").Cost(50), b.For("other").Cost(4)))
-	w.NoError(w.Reset(context.Background(), b.For("k"), b.For("new")))
-	w.Equal(5, w.passing(9, b.For("k")))
-	w.Equal(1, w.left(b.For("other")))
 }

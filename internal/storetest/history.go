@@ -3,9 +3,12 @@ package storetest
 import (
 	"context"
 	"flag"
+	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -27,6 +30,12 @@ func Check(t *testing.T, property func(*rapid.T)) {
 	t.Helper()
 	require.NoError(t, seed())
 	rapid.Check(t, property)
+}
+
+// checkInBubbles runs each case of a property in a bubble of its own.
+func checkInBubbles(t *testing.T, property func(*rapid.T)) {
+	t.Helper()
+	Check(t, func(t *rapid.T) { rapid.SyncTest(t, property) })
 }
 
 // Limits generates valid limits of every size, with periods of whole microseconds.
@@ -55,10 +64,11 @@ type history struct {
 	worlds  []*world
 	buckets [][2]*ratelimit.Bucket // of each world
 	limits  [2]ratelimit.Limit
+	holds   bool // whether draws may wait
 }
 
-func newHistory(t *rapid.T, subjects ...Subject) *history {
-	h := &history{T: t, limits: [2]ratelimit.Limit{Limits.Draw(t, "a"), Limits.Draw(t, "b")}}
+func newHistory(t *rapid.T, holds bool, subjects ...Subject) *history {
+	h := &history{T: t, holds: holds, limits: [2]ratelimit.Limit{Limits.Draw(t, "a"), Limits.Draw(t, "b")}}
 	var opts []ratelimit.BucketOption
 	if rapid.Bool().Draw(t, "count refused") {
 		opts = append(opts, ratelimit.CountRefused())
@@ -82,7 +92,10 @@ func (h *history) draws(n int) [][]ratelimit.Draw {
 		burst := h.limits[b].Burst()
 		cost := rapid.OneOf(rapid.IntRange(0, 2), rapid.IntRange(burst/3, burst)).Draw(h.T, "cost")
 		share := rapid.SampledFrom([]float64{0, 0, 0, 0.2}).Draw(h.T, "share")
-		hold := rapid.SampledFrom([]time.Duration{0, 0, h.limits[b].Period()}).Draw(h.T, "hold")
+		var hold time.Duration
+		if h.holds {
+			hold = rapid.SampledFrom([]time.Duration{0, 0, h.limits[b].Period()}).Draw(h.T, "hold")
+		}
 		for i := range all {
 			all[i] = append(all[i], h.buckets[i][b].For(key).Cost(cost).ShedBelow(share).HoldUpTo(hold))
 		}
@@ -90,90 +103,96 @@ func (h *history) draws(n int) [][]ratelimit.Draw {
 	return all
 }
 
-// step does one random thing in each world, and returns what each then shows.
-func (h *history) step(changeLimits bool) [][]ratelimit.Decision {
+// step does one random thing in each world.
+func (h *history) step(changeLimits bool) {
 	ctx := context.Background()
 	draws := h.draws(3)
 	b := rapid.IntRange(0, 1).Draw(h.T, "subject")
 	action := rapid.SampledFrom([]string{"take", "take", "take", "wait", "wait", "batch", "charge", "refund", "cancel", "reset", "limit"}).Draw(h.T, "action")
-	pause := time.Duration(rapid.Int64Range(0, h.limits[b].Period().Microseconds()).Draw(h.T, "pause")) * time.Microsecond
-	if action == "limit" && changeLimits {
+	earlier := len(h.worlds[0].calls) - rapid.IntRange(1, 3).Draw(h.T, "calls ago")
+	switch {
+	case action == "limit" && changeLimits:
 		h.limits[b] = Limits.Draw(h.T, "limit")
+	case action == "wait":
+		time.Sleep(min(time.Duration(rapid.Int64Range(0, h.limits[b].Period().Microseconds()).Draw(h.T, "pause"))*time.Microsecond, 30*day))
 	}
-	shown := make([][]ratelimit.Decision, len(h.worlds))
 	for i, w := range h.worlds {
-		switch action {
-		case "take":
-			shown[i] = append(shown[i], w.take(draws[i]...))
-		case "wait":
-			w.wait(min(pause, 30*day))
-		case "batch":
-			shown[i] = w.batch(draws[i]...)
-		case "charge":
+		synctest.Wait()
+		switch {
+		case action == "take":
+			w.start(draws[i]...)
+		case action == "batch":
+			w.startBatch(draws[i]...)
+		case action == "charge":
 			w.NoError(w.Charge(ctx, draws[i]...))
-		case "refund":
-			w.NoError(w.Refund(ctx, w.take(draws[i][0].Cost(0)), draws[i]...))
-		case "cancel":
-			held, cancel := context.WithCancel(ctx)
-			w.whileHeld = func() { w.take(draws[i][0]); cancel() }
-			d, _ := w.Take(held, draws[i]...)
-			shown[i], w.whileHeld = append(shown[i], d), nil
-			cancel()
-		case "reset":
+		case action == "refund" && earlier >= 0 && !w.calls[earlier].isHeld() && w.calls[earlier].err == nil:
+			w.refund(w.calls[earlier].decisions[0], draws[i]...)
+		case action == "cancel" && earlier >= 0:
+			w.calls[earlier].cancel()
+		case action == "reset":
 			if err := w.Reset(ctx, draws[i][0]); err != nil {
 				w.ErrorIs(err, ratelimit.ErrUnavailable, "a limiter that counts in memory for want of its store")
 			}
-		case "limit":
+		case action == "limit":
 			w.NoError(h.buckets[i][b].SetLimit(h.limits[b]))
 		}
 	}
-	return shown
+	synctest.Wait()
 }
 
-// Whatever the history, a refused draw is still refused one tick before its
+// Whatever the history, a refused chain is still refused one tick before its
 // wait is over, and passes exactly then.
 func aStatedWaitIsExact(t *testing.T, s Subject) {
 	t.Helper()
-	Check(t, func(t *rapid.T) {
-		h := newHistory(t, s)
+	checkInBubbles(t, func(t *rapid.T) {
+		h := newHistory(t, true, s)
 		w := h.worlds[0]
 		for range rapid.IntRange(5, 30).Draw(t, "steps") {
 			h.step(true)
-			draw := h.draws(1)[0][0].HoldUpTo(0)
-			if d := w.take(draw); d.RetryAfter > 0 && d.RetryAfter < 2*year {
-				w.wait(d.RetryAfter - w.tick)
-				w.refused(w.tick, draw)
-				w.wait(w.tick)
-				w.passes(draw)
+			if slices.ContainsFunc(w.calls, (*call).isHeld) {
+				continue
+			}
+			chain := h.draws(3)[0]
+			for i := range chain {
+				chain[i] = chain[i].HoldUpTo(0)
+			}
+			if d := w.take(chain...); d.RetryAfter > 0 && d.RetryAfter < 2*year {
+				w.ahead.Add(int64(d.RetryAfter - w.tick))
+				early, err := w.Peek(context.Background(), chain...)
+				w.NoError(err)
+				w.Equal(w.tick, early.RetryAfter)
+				w.ahead.Add(int64(w.tick))
+				w.passes(chain...)
 			}
 		}
 	})
 }
 
 // Agree feeds two stores the same histories and compares every decision. If their
-// resolutions differ, it rounds times up to the coarser and changes no limit, as a
-// change rounds what is used to the resolution.
+// resolutions differ, it rounds times up to the coarser. It then also holds no call and
+// changes no limit, as either depends on the resolution.
 func Agree(t *testing.T, a, b Subject) {
 	t.Helper()
-	Check(t, func(t *rapid.T) {
-		h := newHistory(t, a, b)
-		type figures struct {
-			reason             ratelimit.Reason
-			allowed            bool
-			bucket             string
-			remaining          int
-			reset, retry, held time.Duration
-		}
+	checkInBubbles(t, func(t *rapid.T) {
 		same, coarse := a.Resolution == b.Resolution, world{tick: max(a.Resolution, b.Resolution)}
-		view := func(d ratelimit.Decision) figures {
-			if !same && d.Held > 0 { // these are as of the end of a hold that was rounded
-				d.Bucket, d.Remaining, d.Reset, d.RetryAfter = "", 0, 0, 0
+		h := newHistory(t, same, a, b)
+		view := func(c *call) string {
+			if c.isHeld() {
+				return "held"
 			}
-			return figures{d.Reason, d.Allowed, d.Bucket, d.Remaining, coarse.up(d.Reset), coarse.up(d.RetryAfter), coarse.up(d.Held)}
+			return fmt.Sprint(c.err, each(c.decisions, func(d ratelimit.Decision) string {
+				quotas := d.Quotas()
+				for i := range quotas {
+					quotas[i].Reset = coarse.up(quotas[i].Reset)
+				}
+				return fmt.Sprint(d.Allowed, d.Reason, d.Bucket, d.Remaining, coarse.up(d.Reset), coarse.up(d.RetryAfter), d.Held, quotas)
+			}))
 		}
 		for range rapid.IntRange(10, 60).Draw(t, "steps") {
-			shown := h.step(same)
-			require.Equal(t, each(shown[0], view), each(shown[1], view))
+			h.step(same)
+			for i, c := range h.worlds[0].calls {
+				require.Equal(t, view(c), view(h.worlds[1].calls[i]), "call %d", i)
+			}
 		}
 	})
 }

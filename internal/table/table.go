@@ -1,223 +1,134 @@
-// Package table keeps the states of one bucket's keys in bounded memory.
+// Package table keeps the states of a bucket's keys in bounded memory.
 //
-// It holds a 63-bit hash of each key, not the key, in locked shards of
-// open-addressed slots that contain no pointers. It runs no goroutine: a call
-// that finds its shard crowded rebuilds that shard alone.
+// It holds a 63-bit hash of each key, not the key, in open-addressed slots that
+// contain no pointers. The slots are divided into shards of a few thousand keys. No
+// goroutine runs: a call that finds its shard crowded rebuilds that shard alone.
 package table
 
 import (
-	"math/bits"
-	"slices"
-	"sync"
 	"sync/atomic"
+	"time"
 
-	"github.com/ratelimit/ratelimit/internal/token"
+	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-const (
-	// shardKeys is the most keys in a shard, which bounds the work of one call.
-	shardKeys = 4400
+// tidyRound is the time in which calls look once at each shard, to see whether it can shrink.
+const tidyRound = int64(2 * time.Second)
 
-	// Every tidyEvery calls on a shard, one other shard is offered a tidy.
-	tidyEvery = 64
-)
-
-// A Table is the keys of one bucket. It allocates on first use.
+// A Table is the keys of one bucket. It allocates a shard when that gets its first key.
 type Table struct {
 	// These must be set before the first use.
-	MaxKeys int
-	Forgot  func(keys int, now token.Time) // called with no lock held
+	Locks  *Locks
+	Forgot func(keys int, now rule.Time) // called with no lock held
 
-	shards atomic.Pointer[[]Shard]
+	upkeepAt  atomic.Int64 // the Mono from which Upkeep has work to do
+	tidiedTo  atomic.Int64 // the Mono at which the next shard is due for a tidy
+	forgotten atomic.Int64 // keys that Forgot has not been told of
+
+	// Shard n is (*stripes[n % maxStripes])[n / maxStripes], under the lock of that stripe.
+	stripes [maxStripes]*[]*shard
 }
 
-// A Shard is a part of a table. Load and Save need it locked.
-type Shard struct {
-	mu    sync.Mutex
-	last  int64 // the latest Mono that a call has brought
-	calls uint64
-	slots []slot
-	rates []rates // slots refer to these by index
+// A Cursor remembers the slot in which Load found a key under its limit, so that
+// Save need not search again.
+type Cursor struct{ slot *slot }
 
-	count, max int32
-	forgotten  int    // keys that Upkeep has yet to report
-	tidied     int64  // Mono at the last tidy
-	Order      uint64 // shards that are locked together are locked in this order
-
-	_ [24]byte // fills two cache lines
-}
-
-type slot struct {
-	hash   uint64 // 0 if the slot is empty
-	full   int64
-	packed uint64 // the slack, above an index into Shard.rates
-}
-
-type rates struct{ rate, next *token.Rate }
-
-const indexBits = 24
-
-func (sl *slot) index() uint64 { return sl.packed & (1<<indexBits - 1) }
-func (sl *slot) slack() int64  { return int64(sl.packed >> indexBits) }
-
-// noSlots serves each shard until its first key, which finds it crowded.
-var noSlots = make([]slot, 1)
-
-var lastOrder atomic.Uint64
-
-// Shard returns the shard of a key's hash.
-func (t *Table) Shard(hash uint64) *Shard {
-	p := t.shards.Load()
-	if p == nil {
-		p = t.allocate()
+// Load sets level to that of a key under limit. The caller holds the key's lock.
+func (t *Table) Load(hash uint64, level *rule.Level, limit *rule.Rate, now *rule.Time) Cursor {
+	level.Start(limit, now)
+	s := t.shard(t.Locks.shardOf(hash))
+	if s == nil {
+		return Cursor{}
 	}
-	return &(*p)[hash>>1&uint64(len(*p)-1)]
+	sl := s.find(hash | 1)
+	if sl.hash == 0 {
+		return Cursor{}
+	}
+	if s.rates[sl.index()] != (rates{rate: limit}) {
+		level.CarryOver(s.state(sl))
+		return Cursor{}
+	}
+	level.Resume(sl.full, sl.slack())
+	return Cursor{sl}
 }
 
-func (t *Table) allocate() *[]Shard {
-	n := 1 << bits.Len(uint((t.MaxKeys-1)/shardKeys))
-	shards := make([]Shard, n)
-	for i := range shards {
-		shards[i].max = int32((t.MaxKeys + i) / n)
-		shards[i].slots = noSlots
-		shards[i].Order = lastOrder.Add(1)
+// Save stores the level of a key that the caller has loaded, and whose lock it still
+// holds. It reports whether the caller must call Upkeep once it holds no lock.
+func (t *Table) Save(hash uint64, level *rule.Level, at Cursor) (upkeep bool) {
+	switch state, sl := level.State(), at.slot; {
+	case sl == nil || sl.hash != hash|1: // saving another key since Load may have moved this one
+		t.insert(hash, level)
+	case sl.full != state.Full || sl.slack() != state.Slack: // a needless write would take the cache line from other cores
+		sl.set(state, sl.index())
 	}
-	t.shards.CompareAndSwap(nil, &shards)
-	return t.shards.Load()
+	return level.Now.Mono >= t.upkeepAt.Load()
+}
+
+func (t *Table) insert(hash uint64, level *rule.Level) {
+	n := t.Locks.shardOf(hash)
+	s := t.shard(n)
+	if level.Limit().Burst == 0 || level.IsFull() && (s == nil || s.find(hash|1).hash == 0) {
+		return
+	}
+	if s == nil {
+		s = t.addShard(n)
+	}
+	if forgotten := s.insert(hash|1, level.State(), level.Now); forgotten > 0 {
+		t.forgotten.Add(int64(forgotten))
+		t.upkeepAt.Store(0)
+	}
+}
+
+func (t *Table) shard(n uint) *shard {
+	if stripe := t.stripes[n%maxStripes]; stripe != nil {
+		return (*stripe)[n/maxStripes]
+	}
+	return nil
+}
+
+func (t *Table) addShard(n uint) *shard {
+	l, stripe := t.Locks, &t.stripes[n%maxStripes]
+	if *stripe == nil {
+		*stripe = new(make([]*shard, l.shards/len(l.stripes)))
+	}
+	s := &shard{slots: make([]slot, minSlots), max: int32((l.maxKeys + int(n)) / l.shards)}
+	(**stripe)[n/maxStripes] = s
+	return s
 }
 
 // Len returns how many keys the table holds.
 func (t *Table) Len() int {
-	n := 0
-	if p := t.shards.Load(); p != nil {
-		for i := range *p {
-			s := &(*p)[i]
-			s.mu.Lock()
-			n += int(s.count)
-			s.mu.Unlock()
+	keys := 0
+	for n := range uint(t.Locks.shards) {
+		t.withShard(n, rule.Time{}, func(s *shard, _ rule.Time) { keys += int(s.count) })
+	}
+	return keys
+}
+
+// withShard calls f under the lock of shard n, if that shard exists.
+func (t *Table) withShard(n uint, now rule.Time, f func(*shard, rule.Time)) {
+	lock := Stripes(1) << (n % maxStripes)
+	t.Locks.Lock(lock, &now)
+	defer t.Locks.Unlock(lock, &now)
+	if s := t.shard(n); s != nil {
+		f(s, now)
+	}
+}
+
+// Upkeep reports the keys that were forgotten. It also tidies each shard in turn, so
+// that memory falls back whichever keys the calls are for.
+func (t *Table) Upkeep(now rule.Time) {
+	// A table that has had few calls is up to a round behind, and catches up by one shard a call.
+	pause, before := max(tidyRound/int64(t.Locks.shards), 1), t.tidiedTo.Load()
+	round := pause * int64(t.Locks.shards)
+	due := before + max(now.Mono-before-round, 0)/round*round
+	if due <= now.Mono && t.tidiedTo.CompareAndSwap(before, due+pause) {
+		t.withShard(uint(due%round/pause), now, (*shard).tidy)
+	}
+	t.upkeepAt.Store(t.tidiedTo.Load())
+	if t.forgotten.Load() > 0 {
+		if keys := t.forgotten.Swap(0); keys > 0 {
+			t.Forgot(int(keys), now)
 		}
 	}
-	return n
-}
-
-// Lock locks s and returns now, or the time of a call that read the clock later
-// but came first: a key must not see time run backwards.
-func (s *Shard) Lock(now token.Time) token.Time {
-	s.mu.Lock()
-	return s.noEarlier(now)
-}
-
-func (s *Shard) noEarlier(now token.Time) token.Time { return now.Add(max(s.last-now.Mono, 0)) }
-
-// Unlock unlocks s, which was used at now.
-func (s *Shard) Unlock(now token.Time) {
-	s.last = now.Mono
-	s.mu.Unlock()
-}
-
-// Load returns the state of a key.
-func (s *Shard) Load(hash uint64) token.State {
-	if sl := s.find(hash | 1); sl.hash != 0 {
-		return s.state(sl)
-	}
-	return token.State{}
-}
-
-// Save stores the state of a key.
-func (s *Shard) Save(hash uint64, st token.State, now token.Time) {
-	hash |= 1
-	sl, want := s.find(hash), rates{st.Rate, st.Next}
-	if sl.hash == 0 && s.crowded() {
-		s.makeRoom(now)
-		sl = s.find(hash)
-	}
-	i := sl.index()
-	if sl.hash == 0 || s.rates[i] != want {
-		i = s.index(want)
-	}
-	if sl.hash == 0 {
-		s.count++
-	}
-	*sl = slot{hash, st.Full, uint64(st.Slack)<<indexBits | i}
-}
-
-// Try makes a draw as [token.Rate.Try] does, from lock to upkeep, and returns the
-// Unix time that it used. It does nothing, and reports false, if the key was last
-// counted under another rate.
-func (t *Table) Try(hash uint64, r *token.Rate, cost int64, now token.Time) (o token.Outcome, unix int64, ok bool) {
-	s := t.Shard(hash)
-	s.mu.Lock()
-	now = s.noEarlier(now)
-	var full, slack int64
-	switch sl := s.find(hash | 1); {
-	case sl.hash == 0:
-		full, slack, o = r.Try(min(now.Mono, now.Steady), 0, cost, now)
-		s.Save(hash, token.State{Full: full, Slack: slack, Rate: r}, now)
-		ok = true
-	case s.rates[sl.index()] == rates{rate: r}:
-		sl.full, slack, o = r.Try(sl.full, sl.slack(), cost, now)
-		sl.packed, ok = uint64(slack)<<indexBits|sl.index(), true
-	}
-	due := s.Tally()
-	s.last = now.Mono
-	s.mu.Unlock()
-	if due {
-		t.Upkeep(s, now)
-	}
-	return o, now.Unix(), ok
-}
-
-// Tally counts a call on s, which is locked, and reports whether the caller must
-// call [Table.Upkeep] once it holds no lock.
-func (s *Shard) Tally() bool {
-	s.calls++
-	return s.calls%tidyEvery == 0 || s.forgotten > 0
-}
-
-// find returns the slot that holds hash, or the empty one where it belongs.
-func (s *Shard) find(hash uint64) *slot {
-	slots := s.slots
-	for i := int(hash >> 32 * uint64(len(slots)) >> 32); ; i++ {
-		if i >= len(slots) {
-			i = 0
-		}
-		if sl := &slots[i]; sl.hash == hash || sl.hash == 0 {
-			return sl
-		}
-	}
-}
-
-func (s *Shard) state(sl *slot) token.State {
-	r := s.rates[sl.index()]
-	return token.State{Full: sl.full, Slack: sl.slack(), Rate: r.rate, Next: r.next}
-}
-
-// index returns the index of r in s.rates, adding it if need be.
-func (s *Shard) index(r rates) uint64 {
-	for i, known := range slices.Backward(s.rates) { // the newest is the likeliest
-		if known == r {
-			return uint64(i)
-		}
-	}
-	if len(s.rates) > 2*int(s.count)+minSlots {
-		s.dropUnusedRates()
-	}
-	s.rates = append(s.rates, r)
-	return uint64(len(s.rates) - 1)
-}
-
-func (s *Shard) dropUnusedRates() {
-	var kept []rates
-	moved := make([]uint32, len(s.rates)) // the new index plus 1
-	for i := range s.slots {
-		if sl := &s.slots[i]; sl.hash != 0 {
-			old := sl.index()
-			if moved[old] == 0 {
-				kept = append(kept, s.rates[old])
-				moved[old] = uint32(len(kept))
-			}
-			sl.packed = sl.packed - old + uint64(moved[old]-1)
-		}
-	}
-	s.rates = kept
 }

@@ -6,18 +6,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/token"
+	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-const (
-	// shortStep is the longest step back that is waited out. After a longer one,
-	// counting goes on from the new time.
-	shortStep = int64(5 * time.Second)
-
-	// resync is how often the system's wall clock is read. In between, one
-	// monotonic reading gives both times.
-	resync = 500 * time.Millisecond
-)
+// resync is how often the system's wall clock is read. In between, one reading of
+// the monotonic clock gives both times.
+const resync = 500 * time.Millisecond
 
 // A Timeline reads a clock. The zero Timeline reads the system's.
 type Timeline struct {
@@ -28,16 +22,16 @@ type Timeline struct {
 
 	mu      sync.Mutex
 	started bool
-	last    token.Time // the injected clock's last reading
+	last    rule.Time // the injected clock's last reading
 }
 
 type anchor struct {
 	read time.Time
-	at   token.Time
+	at   rule.Time
 }
 
 // Now returns the time.
-func (tl *Timeline) Now() token.Time {
+func (tl *Timeline) Now() rule.Time {
 	if a := tl.anchor.Load(); a != nil {
 		if d := time.Since(a.read); 0 <= d && d < resync {
 			return a.at.Add(int64(d))
@@ -46,20 +40,20 @@ func (tl *Timeline) Now() token.Time {
 	return tl.read()
 }
 
-func (tl *Timeline) read() token.Time {
+func (tl *Timeline) read() rule.Time {
 	tl.mu.Lock()
 	defer tl.mu.Unlock()
 	if tl.Injected != nil {
 		unix := tl.Injected().UnixNano()
 		if !tl.started {
-			tl.started, tl.last = true, token.Time{Skew: -unix}
+			tl.started, tl.last = true, rule.Time{Skew: -unix}
 		}
 		tl.last = followInjected(tl.last, unix)
 		return tl.last
 	}
 
 	now := time.Now()
-	at := token.Time{Skew: -now.UnixNano()}
+	at := rule.Time{Skew: -now.UnixNano()}
 	if a := tl.anchor.Load(); a != nil {
 		elapsed := now.Sub(a.read)
 		if elapsed < 0 { // a synctest bubble has begun
@@ -72,12 +66,12 @@ func (tl *Timeline) read() token.Time {
 }
 
 // followInjected returns the time after last, given that the clock shows unix.
-func followInjected(last token.Time, unix int64) token.Time {
+func followInjected(last rule.Time, unix int64) rule.Time {
 	last.Lag = 0
 	switch step := unix - last.Unix(); {
 	case step >= 0:
 		last = last.Add(step)
-	case step >= -shortStep:
+	case step >= -rule.ShortStep:
 		last.Lag = -step
 	default:
 		last.Skew -= step
@@ -86,8 +80,8 @@ func followInjected(last token.Time, unix int64) token.Time {
 }
 
 // followWall corrects t, reckoned from the monotonic clock, to show unix.
-func followWall(t token.Time, unix int64) token.Time {
-	if step := unix - t.Unix(); step >= -shortStep {
+func followWall(t rule.Time, unix int64) rule.Time {
+	if step := unix - t.Unix(); step >= -rule.ShortStep {
 		t.Steady += step
 	} else {
 		t.Skew -= step

@@ -6,18 +6,18 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/ratelimit/ratelimit/internal/token"
+	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
 // The system's wall clock cannot be stepped in a test, so these feed followWall
 // what it would read.
 func TestAStepOfTheWallClockMovesWindowsAndLeavesContinuousRefillAlone(t *testing.T) {
 	const sec = int64(time.Second)
-	steady, window := token.NewRate(1, 60*sec, 1, false, 1), token.NewRate(1, 60*sec, 1, true, 1)
-	start := token.Time{Skew: -6001 * sec} // one second into a minute
-	waitAfter := func(rate *token.Rate, step int64) int64 {
-		var l token.Level
-		l.Load(token.State{}, rate, start)
+	steady, window := rule.NewRate(1, 60*sec, 1, false, 1), rule.NewRate(1, 60*sec, 1, true, 1)
+	start := rule.Time{Skew: -6001 * sec} // one second into a minute
+	waitAfter := func(rate *rule.Rate, step int64) int64 {
+		var l rule.Level
+		l.Load(rule.State{}, rate, start)
 		l.Take(1, 0)
 		now := followWall(start, start.Unix()+step)
 		assert.Equal(t, start.Unix()+step, now.Unix())

@@ -1,0 +1,146 @@
+package engine
+
+// Decide applies op to steps whose levels a shared store has loaded. Unless op is
+// [Op.Together], each step's level must follow from the steps before it.
+func Decide(op Op, steps []Step) {
+	if op.Together() {
+		decideChain(op, steps)
+		return
+	}
+	var queued backlog
+	for i := range steps {
+		queued.decideAlone(op, steps[i:i+1])
+	}
+}
+
+// decideChain charges all of the steps if each has room, now or within its hold.
+func decideChain(op Op, steps []Step) {
+	short := false
+	for i := range steps {
+		if !steps[i].check() {
+			short = true
+		}
+	}
+	refused := short && markRefusal(steps)
+	if op == Peek {
+		return
+	}
+	for i := range steps {
+		steps[i].charge(refused)
+	}
+}
+
+// markRefusal follows the checks of a chain in which some step has no room, and reports
+// whether that refuses the call. It does not if those steps are shadows.
+func markRefusal(steps []Step) (refused bool) {
+	var refusing *Step
+	for i := range steps {
+		s := &steps[i]
+		shadow := s.Limit.Bucket.Shadow
+		switch {
+		case refusing == nil && s.Reason != 0:
+			if s.Outcome = Refused; !shadow {
+				refusing = s
+			}
+		case refusing == nil:
+		case s.Reason == NeverFits && refusing.Reason != NeverFits && !shadow:
+			// Waiting cannot help this call, so the cause to report is this step's.
+			refusing.Outcome, s.Outcome, refusing = Read, Refused, s
+		default:
+			s.Unreached = true
+		}
+	}
+	return refusing != nil
+}
+
+// check reports whether s has room, now or within its hold. It sets the step's Wait,
+// and its Reason if it has none.
+func (s *Step) check() bool {
+	switch {
+	case s.Cost == 0:
+		return true
+	case s.Cost+s.Keep > s.Limit.Burst:
+		s.Reason = NeverFits
+		return false
+	}
+	if s.Wait = s.UntilRoom(); s.Wait <= s.Hold {
+		return true
+	}
+	if s.Reason = Exhausted; s.Sheds {
+		s.Reason = Shed
+	}
+	return false
+}
+
+// charge takes the tokens of a step that has been checked, as far as the outcome of its call allows.
+func (s *Step) charge(refused bool) {
+	b := s.Limit.Bucket
+	switch {
+	case s.Reason != 0:
+	case refused && (!b.CountRefused || s.Unreached || s.Wait > 0): // nothing is reserved for a call that will not wait
+	case s.Wait > 0 && (s.Wait > b.horizon || s.Ahead > 0) && !b.Shadow:
+		s.Outcome = Queued
+	default:
+		s.Outcome, s.Taken = Charged, s.Level.Take(s.Cost, s.Wait)
+	}
+}
+
+// share returns the tokens that a queued step will take.
+func (s *Step) share() int64 {
+	level := s.BehindQueue()
+	return level.Take(s.Cost, s.Wait)
+}
+
+// A backlog holds the tokens that the queued steps of a batch will take from each
+// key. The key's level does not show them, yet the batch's later steps come after them.
+type backlog map[ID]int64
+
+// decideAlone applies op to one step.
+func (b *backlog) decideAlone(op Op, step []Step) {
+	switch s := &step[0]; op {
+	case Charge:
+		s.Level.Take(s.Cost, 0)
+	case Refund:
+		s.Level.Refund(s.Cost, s.Receipt)
+	case Reset:
+		s.Level.Clear()
+	default:
+		if *b != nil {
+			s.Ahead += (*b)[s.ID()]
+		}
+		if decideChain(Take, step); s.Outcome == Queued {
+			if *b == nil {
+				*b = backlog{}
+			}
+			(*b)[s.ID()] += s.share()
+		}
+	}
+}
+
+// Stagger sets the Wait of each refused step of a batch as if all of them were tried
+// again in turn, against what the whole batch has left of their keys.
+func Stagger(steps []Step) {
+	var left map[ID]*Step // a copy of the last step on each key that has a refusal
+	for i := range steps {
+		if s := &steps[i]; s.Refuses() || left[s.ID()] != nil {
+			if left == nil {
+				left = map[ID]*Step{}
+			}
+			if left[s.ID()] == nil {
+				left[s.ID()] = new(Step)
+			}
+			*left[s.ID()] = *s
+		}
+	}
+	for i := range steps {
+		if s := &steps[i]; s.Refuses() && s.Reason != NeverFits {
+			retry := left[s.ID()]
+			if retry.Limit == s.Limit {
+				retry.Cost, retry.Keep = s.Cost, s.Keep
+				s.Wait = retry.UntilRoom()
+				retry.Level.Take(s.Cost, s.Wait)
+			}
+			s.Wait = max(s.Wait, 1) // room may have come while the batch was held
+		}
+	}
+}

@@ -1,0 +1,152 @@
+// Package engine decides calls. A call is an [Op] on a list of [Step] values, one for
+// each key that it names, and a lone draw is a list of one.
+//
+// Every call goes the same way. A store loads each step's level, [Decide] applies the
+// operation to the levels, and the store saves them. A call that must wait for its
+// tokens is then held. The engine knows nothing of HTTP.
+package engine
+
+import (
+	"context"
+	"hash/maphash"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/rule"
+	"github.com/ratelimit/ratelimit/internal/table"
+	"github.com/ratelimit/ratelimit/internal/timeline"
+)
+
+// Horizon is how far ahead a held call may reserve tokens in a shared store. Until
+// its turn is that near it waits in its own server's queue, so a server that dies
+// leaves little reserved.
+const Horizon = int64(5 * time.Second)
+
+// An Op is what a call does to its steps. Redis scripts know these by number.
+type Op uint8
+
+// The operations.
+const (
+	Take   Op = iota // draw from all of the steps, or from none
+	Each             // draw from each step on its own
+	Peek             // decide as Take does, but change nothing
+	Charge           // use the cost, however little is left
+	Refund           // give the cost back, as far as the step's receipt allows
+	Reset            // give all of the key's tokens back
+)
+
+// Draws reports whether op charges the steps that have room.
+func (op Op) Draws() bool { return op == Take || op == Each }
+
+// Together reports whether op decides its steps as one. Their keys are then
+// distinct. The other operations go through their steps one by one.
+func (op Op) Together() bool { return op == Take || op == Peek }
+
+// A Shared store keeps the counts that several servers share.
+type Shared interface {
+	// Apply loads the levels of steps, has them decided, and saves them. It does not
+	// keep steps. If it returns an error, no decision was made.
+	Apply(ctx context.Context, op Op, steps []Step) error
+}
+
+// An Engine decides the calls of one limiter. Make one with [Engine.Init].
+type Engine struct {
+	Clock  timeline.Timeline
+	After  func(time.Duration) <-chan time.Time // the timer that goes with Clock
+	Shared Shared                               // nil for counts in memory
+
+	seed  maphash.Seed
+	locks table.Locks
+	lines lines
+}
+
+// Init makes e ready for buckets that hold up to maxKeys keys in memory.
+func (e *Engine) Init(maxKeys int) {
+	e.seed, e.locks = maphash.MakeSeed(), table.NewLocks(maxKeys)
+}
+
+// A Bucket is a named set of keys. Make one with [Engine.Declare].
+type Bucket struct {
+	Name         string
+	CountRefused bool // it keeps its charge when a later step refuses
+	Shadow       bool // it never refuses or holds a call
+	Batched      bool // a shared store may lend its tokens to this server
+
+	horizon int64
+	keys    table.Table
+}
+
+// Declare makes b one of e's buckets. Its table calls forgot when it has
+// forgotten keys to stay within its bound.
+func (e *Engine) Declare(b *Bucket, forgot func(keys int, now rule.Time)) {
+	b.keys.Locks, b.keys.Forgot, b.horizon = &e.locks, forgot, math.MaxInt64
+	if e.Shared != nil {
+		b.horizon = Horizon
+	}
+}
+
+// Len returns how many keys b holds in memory.
+func (b *Bucket) Len() int { return b.keys.Len() }
+
+// A Limit is a rate in one bucket. It does not change once made.
+type Limit struct {
+	rule.Rate
+	Bucket *Bucket
+
+	// Owner is the API's own record of the limit, which the engine only carries. Its
+	// type is declared in a package that imports this one.
+	Owner any
+}
+
+// Hash sets the Hash of each step. A key has the same hash in all of e's buckets, so a
+// chain for one key is hashed once.
+func (e *Engine) Hash(steps []Step) {
+	var before *Step
+	for i := range steps {
+		s := &steps[i]
+		if before != nil && before.Joined == s.Joined && before.Key == s.Key {
+			s.Hash = before.Hash
+		} else if s.Hash = maphash.String(e.seed, s.Key); s.Joined {
+			s.Hash = ^s.Hash // apart from a single part with the same bytes
+		}
+		before = s
+	}
+}
+
+// Run carries out a call and leaves the results in its steps. It returns how long
+// the call was held. An error means that no decision was made.
+//
+// For a Refund or a Reset, [Engine.GiveBack] also looks after the calls that are held.
+func (e *Engine) Run(ctx context.Context, op Op, steps []Step) (held int64, err error) {
+	if err := ctx.Err(); err != nil || len(steps) == 0 {
+		return 0, err
+	}
+	if e.Shared == nil {
+		e.InMemory(op, steps)
+	} else {
+		e.lines.noteQueued(steps)
+		if err := e.inShared(ctx, op, steps); err != nil {
+			return 0, err
+		}
+	}
+	for i := range steps {
+		if steps[i].waits() {
+			return e.hold(ctx, op, steps)
+		}
+	}
+	return 0, nil
+}
+
+var spareSteps = sync.Pool{New: func() any { return new([]Step) }}
+
+// inShared gives the store a copy of steps, so that the caller's can stay on its stack.
+func (e *Engine) inShared(ctx context.Context, op Op, steps []Step) error {
+	spare := spareSteps.Get().(*[]Step)
+	*spare = append((*spare)[:0], steps...)
+	err := e.Shared.Apply(ctx, op, *spare)
+	copy(steps, *spare)
+	clear(*spare)
+	spareSteps.Put(spare)
+	return err
+}

@@ -1,0 +1,138 @@
+package engine
+
+import (
+	"github.com/ratelimit/ratelimit/internal/rule"
+	"github.com/ratelimit/ratelimit/internal/table"
+)
+
+// A Step is one key's part in a call.
+type Step struct {
+	// What the caller asks for.
+	Limit   *Limit
+	Key     string
+	Hash    uint64 // from [Engine.Hash]
+	Cost    int64
+	Keep    int64        // tokens that must still be left after the draw
+	Hold    int64        // how long the step may wait for room
+	Receipt rule.Receipt // for Refund
+	Joined  bool         // Key is several parts, as key.Join writes them
+	Sheds   bool         // a refusal has the reason Shed
+
+	// What the call came to.
+	Outcome   Outcome
+	Reason    Reason // why the key has no room for the draw, whatever the Outcome
+	Unreached bool   // an earlier step of the chain refused
+	Waited    bool   // the call was held for this step
+	Wait      int64  // from the decision until the key has room
+	Taken     int64  // the tokens that the step was charged, and may get back
+
+	// What the step is decided on.
+	Level rule.Level // the key before the decision, and then after it
+	Ahead int64      // tokens that calls in this server's queue for the key will take first
+	Lent  int64      // tokens that Level counts as used, though servers may hold them unspent
+
+	cursor table.Cursor
+}
+
+// An Outcome is what a call did with a step.
+type Outcome uint8
+
+// The outcomes.
+const (
+	Read    Outcome = iota // the key was only looked at
+	Charged                // the step has its tokens, or has reserved them
+	Queued                 // the step will have room in time, but too far ahead to reserve it
+	Refused                // the step refused the call, or would have if its bucket were no shadow
+)
+
+// A Reason says why a key has no room for a draw. It is 0 if the key has room.
+type Reason uint8
+
+// The reasons.
+const (
+	Exhausted Reason = iota + 1
+	Shed
+	NeverFits
+)
+
+// An ID stands for a key of a bucket, within one process.
+type ID struct {
+	Bucket *Bucket
+	Hash   uint64
+}
+
+// ID returns the ID of the step's key.
+func (s *Step) ID() ID { return ID{s.Limit.Bucket, s.Hash} }
+
+// Refuses reports whether s refused its call.
+func (s *Step) Refuses() bool { return s.Outcome == Refused && !s.Limit.Bucket.Shadow }
+
+// waits reports whether the call must be held for s.
+func (s *Step) waits() bool {
+	return s.Wait > 0 && (s.Outcome == Charged || s.Outcome == Queued) && !s.Limit.Bucket.Shadow
+}
+
+// Request returns what s asks for, without its results.
+func (s *Step) Request() Step {
+	return Step{
+		Limit: s.Limit, Key: s.Key, Hash: s.Hash, Cost: s.Cost, Keep: s.Keep, Hold: s.Hold,
+		Receipt: s.Receipt, Joined: s.Joined, Sheds: s.Sheds,
+	}
+}
+
+// UntilRoom returns the time until the key has room for the draw, whose cost is above 0.
+func (s *Step) UntilRoom() int64 { return s.Level.Wait(s.Cost + s.Keep + s.Ahead - s.Lent) }
+
+// BehindQueue returns the level that the calls ahead of s will leave.
+func (s *Step) BehindQueue() rule.Level {
+	level := s.Level
+	level.Take(s.Ahead, 0)
+	return level
+}
+
+// Undo takes the charge of s back from its level, and returns the Refund step that
+// does the same in the store.
+func (s *Step) Undo() Step {
+	refund := s.Request()
+	refund.Cost, refund.Receipt = s.Taken, rule.Unconditional
+	if s.Wait == 0 { // the tokens were there, so they have begun to come back
+		var f rule.Figures
+		f.Read(&s.Level, s.Taken)
+		refund.Receipt = f.Receipt(&s.Limit.Rate)
+	}
+	s.Level.Refund(refund.Cost, refund.Receipt)
+	s.Outcome, s.Taken = Read, 0
+	return refund
+}
+
+// Merge merges the steps of a chain that name the same key into the first of them, which
+// gets the sum of their costs and the stricter of their other terms.
+func Merge(steps []Step) []Step {
+	var index map[ID]int // only for a long chain
+	if len(steps) > 8 {
+		index = make(map[ID]int, len(steps))
+	}
+	n := 0
+	for i := range steps {
+		s, at := &steps[i], 0
+		if index != nil {
+			var seen bool
+			if at, seen = index[s.ID()]; !seen {
+				at, index[s.ID()] = n, n
+			}
+		}
+		for at < n && steps[at].ID() != s.ID() {
+			at++
+		}
+		if at == n {
+			if n++; at < i {
+				steps[at] = *s
+			}
+			continue
+		}
+		first := &steps[at]
+		first.Cost = min(first.Cost+s.Cost, rule.MaxTokens)
+		first.Keep, first.Hold, first.Sheds = max(first.Keep, s.Keep), min(first.Hold, s.Hold), first.Sheds || s.Sheds
+	}
+	return steps[:n]
+}

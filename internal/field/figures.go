@@ -1,0 +1,80 @@
+package field
+
+import (
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Names are the names of three headers that give one bucket's limit, remaining tokens and reset.
+type Names [3]string
+
+// The two sets of names. Reset is a number of seconds, and XReset mostly a Unix time.
+var (
+	Plain = Names{Limit, Remaining, Reset}
+	X     = Names{XLimit, XRemaining, XReset}
+)
+
+// Figures are the numbers in three such headers. Each may be [Absent].
+type Figures struct{ Limit, Remaining, Reset int64 }
+
+// Values returns the value of each header, or "". A proxy may have repeated the headers:
+// back is 0 for their last values, 1 for those before, and so on.
+func (names Names) Values(h http.Header, back int) (values [3]string) {
+	for i, name := range names {
+		if v := h[name]; back < len(v) {
+			values[i] = v[len(v)-1-back]
+		}
+	}
+	return values
+}
+
+// ReadFigures reads what [Names.Values] returns, and reports whether it has both a
+// limit and remaining tokens.
+func ReadFigures(values [3]string) (Figures, bool) {
+	read := func(i int) int64 { return Integer(strings.TrimSpace(values[i])) }
+	f := Figures{read(0), read(1), read(2)}
+	return f, f.Limit != Absent && f.Remaining != Absent
+}
+
+// Integers returns the texts of three numbers, with one allocation for them all.
+func Integers(a, b, c int64) (string, string, string) {
+	text := strconv.AppendInt(make([]byte, 0, 64), a, 10)
+	i := len(text)
+	text = strconv.AppendInt(text, b, 10)
+	j := len(text)
+	all := string(strconv.AppendInt(text, c, 10))
+	return all[:i], all[i:j], all[j:]
+}
+
+// LongestWait stands for any longer Retry-After, and leaves room to add to it.
+const LongestWait = 100 * 365 * 24 * time.Hour
+
+// ReadRetryAfter returns the longest wait that Retry-After states, or 0.
+func ReadRetryAfter(h http.Header, now time.Time) time.Duration {
+	var wait time.Duration
+	for _, value := range h[RetryAfter] {
+		value = strings.TrimSpace(value)
+		if isDigits(value) {
+			seconds, _ := strconv.ParseInt(value, 10, 64) // the largest int64 if out of range
+			wait = max(wait, time.Duration(min(seconds, int64(LongestWait/time.Second)))*time.Second)
+		} else if date, err := http.ParseTime(value); err == nil {
+			// The date is on the sender's clock, which may not agree with ours.
+			if sent, err := http.ParseTime(h.Get("Date")); err == nil {
+				now = sent
+			}
+			wait = max(wait, min(date.Sub(now), LongestWait))
+		}
+	}
+	return wait
+}
+
+// SetRetryAfter sets Retry-After to wait, or removes it if wait is 0.
+func SetRetryAfter(h http.Header, wait time.Duration) {
+	if wait > 0 {
+		h[RetryAfter] = []string{itoa(Seconds(wait))}
+	} else {
+		delete(h, RetryAfter)
+	}
+}

@@ -1,9 +1,0 @@
-//go:build !unix
-
-package redistest
-
-// Freeze skips the test: this system cannot stop a process.
-func (s *Server) Freeze() (thaw func()) {
-	s.tb.Skip("freezing a server needs SIGSTOP")
-	return nil
-}

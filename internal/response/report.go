@@ -1,0 +1,181 @@
+package response
+
+import (
+	"maps"
+	"net/http"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/field"
+)
+
+// A Reporter is what the reports of one limiter have in common.
+type Reporter struct {
+	Style *Style
+	Now   func() time.Time // to turn an upstream's seconds into Unix times, and back
+}
+
+// A Report is the one set of headers that a response carries, however many calls
+// were decided for it. It reports the bucket that refused, or else the one that is
+// closest to running out.
+type Report struct {
+	by *Reporter
+
+	// The header map holds slices of values, so a change here shows there.
+	values values
+	custom *custom // in place of values, for a user's own style
+
+	remaining int64         // of the reported bucket
+	reset     time.Duration // until that is full
+	started   bool          // there is a reported bucket
+	refused   bool          // it refused
+	written   bool          // the header map has the headers
+	withdrawn bool          // a limiter of another style has refused, and speaks alone
+
+	// again is the time until the calls that were admitted have room once more. A
+	// later refusal does not undo those calls, so its wait must cover this.
+	again time.Duration
+}
+
+// AsClose reports whether one bucket is at least as close to running out as another,
+// given the tokens left in each and the time until it is full. Times compare as the
+// headers give them, in whole seconds.
+func AsClose(left int64, reset time.Duration, otherLeft int64, otherReset time.Duration) bool {
+	return left < otherLeft || left == otherLeft && field.Seconds(reset) >= field.Seconds(otherReset)
+}
+
+// List adds a limit that a call reached to RateLimit-Policy.
+func (r *Report) List(h http.Header, l *Limit) {
+	if !r.by.Style.hasPolicy() {
+		return
+	}
+	if r.values[policyValue] == "" && len(h) > 0 && h[field.Policy] != nil {
+		r.absorb(h, false) // from a limiter further out, whose report is out of reach
+	}
+	r.values[policyValue] = l.listedAfter(r.values[policyValue])
+}
+
+// Cover makes the wait of any later refusal at least again.
+func (r *Report) Cover(again time.Duration) { r.again = max(r.again, again) }
+
+// Refuse prepares for a refusal through w with the given wait. It returns the wait
+// to tell the client, which also covers the calls that were admitted for the request.
+func (r *Report) Refuse(w http.ResponseWriter, wait time.Duration) time.Duration {
+	h := w.Header()
+	for res := writerOf(w); res != nil; res = writerOf(res.ResponseWriter) {
+		outer := res.Report
+		if wait > 0 {
+			wait = max(wait, outer.again)
+		}
+		if outer != r && r.by.Style.headers != nil { // two styles would contradict each other
+			outer.erase(h)
+			outer.withdrawn = true
+		}
+	}
+	field.SetRetryAfter(h, wait)
+	return wait
+}
+
+// Add sets the headers in h for one more decided call. It reports whether the call's
+// bucket is now the reported one.
+func (r *Report) Add(h http.Header, call *Result) (reported bool) {
+	style := r.by.Style
+	if r.withdrawn || style == OnRefusal && !call.Refused {
+		return false
+	}
+	reset := call.UntilFull
+	if reported = !r.started || call.Refused || !r.refused && AsClose(call.Remaining, reset, r.remaining, r.reset); reported {
+		r.remaining, r.reset, r.started, r.refused = call.Remaining, reset, true, call.Refused
+		style.describe(&r.values, call)
+	}
+	if !r.written {
+		r.write(h)
+	}
+	return reported
+}
+
+// A Source sets the headers of a user's own style.
+type Source interface{ SetHeaders(http.Header) }
+
+// A custom is the headers of a user's own style, and where they came from.
+type custom struct {
+	source  Source
+	headers http.Header
+}
+
+// Source returns what was last given to SetCustom, or nil.
+func (r *Report) Source() Source {
+	if r.custom == nil {
+		return nil
+	}
+	return r.custom.source
+}
+
+// SetCustom replaces the report's headers in h with those that source sets.
+func (r *Report) SetCustom(h http.Header, source Source) {
+	if r.withdrawn {
+		return
+	}
+	r.erase(h)
+	r.custom = &custom{source, http.Header{}}
+	source.SetHeaders(r.custom.headers)
+	r.write(h)
+}
+
+func (r *Report) write(h http.Header) {
+	r.written = true
+	for _, f := range r.by.Style.headers {
+		h[f.name] = r.values[f.value:][:1:1]
+	}
+	if r.custom != nil {
+		maps.Copy(h, r.custom.headers)
+	}
+}
+
+func (r *Report) erase(h http.Header) {
+	if !r.written {
+		return
+	}
+	r.written = false
+	for _, f := range r.by.Style.headers {
+		delete(h, f.name)
+	}
+	if r.custom != nil {
+		for name := range r.custom.headers {
+			delete(h, name)
+		}
+	}
+}
+
+// reconcile leaves h, which is about to be sent, with one value for each header. A
+// proxy may have cleared h or added an upstream's values, and a limiter with a header
+// map of its own may have replaced ours.
+func (r *Report) reconcile(h http.Header, status int) {
+	theyRefused := status == http.StatusTooManyRequests && !r.refused
+	if theyRefused && r.again > 0 && h[field.RetryAfter] != nil && field.ReadRetryAfter(h, r.by.Now()) < r.again {
+		field.SetRetryAfter(h, r.again)
+	}
+	if !r.written || r.isIn(h) {
+		return
+	}
+	if r.by.Style.hasPolicy() {
+		r.absorb(h, theyRefused)
+	}
+	if r.custom != nil && theyRefused {
+		for name := range r.custom.headers {
+			if v := h[name]; len(v) > 0 {
+				r.custom.headers[name] = v[len(v)-1:]
+			}
+		}
+	}
+	r.write(h)
+}
+
+// isIn reports whether h is known to hold just what r wrote.
+func (r *Report) isIn(h http.Header) bool {
+	for _, f := range r.by.Style.headers {
+		if v := h[f.name]; len(v) != 1 || v[0] != r.values[f.value] {
+			return false
+		}
+	}
+	return r.custom == nil
+}

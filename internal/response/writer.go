@@ -1,0 +1,189 @@
+// Package response gives a response one set of RateLimit headers, however many
+// limiters and upstream servers have a say in it.
+//
+// A [Report] gathers what was decided for a request and sets the headers at once, so
+// that the handler sees them. A [Writer] checks them again as they are sent, because
+// a reverse proxy or http.TimeoutHandler may have changed them in between.
+package response
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"sync/atomic"
+)
+
+// A Writer is the ResponseWriter that a handler gets from our middleware. It checks
+// the headers as they are sent, and lets the limiters further in find its report.
+type Writer struct {
+	http.ResponseWriter
+	Report *Report // own, or that of a Writer further out
+	own    Report
+
+	// OnStatus, if set, is called once, before the final status is sent. If it
+	// returns false it has answered the request, and the handler's output is dropped.
+	OnStatus func(status int) bool
+
+	committed, dropping, hijacked bool
+	exposed                       atomic.Bool // the handler could reach the header map, so it needs checking
+}
+
+// A hijacker is a Writer whose connection can be hijacked.
+type hijacker struct{ *Writer }
+
+// Wrap returns a Writer around w, and the same Writer as the handler should see it.
+func Wrap(w http.ResponseWriter, by *Reporter) (*Writer, http.ResponseWriter) {
+	res := &Writer{ResponseWriter: w, Report: by.reportAround(w)}
+	if res.Report == nil {
+		res.own.by, res.Report = by, &res.own
+	}
+	for inner := w; inner != nil; inner = unwrap(inner) {
+		if _, ok := inner.(http.Hijacker); ok {
+			return res, hijacker{res}
+		}
+	}
+	return res, res
+}
+
+// ReportFor returns the report that middleware around w keeps in by's style, or else a new one.
+func ReportFor(w http.ResponseWriter, by *Reporter) *Report {
+	if r := by.reportAround(w); r != nil {
+		return r
+	}
+	return &Report{by: by}
+}
+
+func (by *Reporter) reportAround(w http.ResponseWriter) *Report {
+	for res := writerOf(w); res != nil; res = writerOf(res.ResponseWriter) {
+		if res.Report.by.Style == by.Style {
+			return res.Report
+		}
+	}
+	return nil
+}
+
+// writerOf returns the nearest Writer that w is or wraps, or nil.
+func writerOf(w http.ResponseWriter) *Writer {
+	for ; w != nil; w = unwrap(w) {
+		switch res := w.(type) {
+		case *Writer:
+			return res
+		case hijacker:
+			return res.Writer
+		}
+	}
+	return nil
+}
+
+func unwrap(w http.ResponseWriter) http.ResponseWriter {
+	if u, ok := w.(interface{ Unwrap() http.ResponseWriter }); ok {
+		return u.Unwrap()
+	}
+	return nil
+}
+
+// Commit puts the headers of the final response in order, once. It reports whether the
+// handler's output is to be sent. Middleware calls it too, in case the handler wrote nothing.
+func (w *Writer) Commit(status int) bool {
+	if onStatus := w.OnStatus; onStatus != nil {
+		w.OnStatus = nil
+		w.dropping = !onStatus(status)
+	}
+	if !w.committed {
+		w.committed = true
+		if w.exposed.Load() {
+			w.own.reconcile(w.ResponseWriter.Header(), status)
+		}
+	}
+	return !w.dropping
+}
+
+// expose returns the writer inside w, for the handler.
+func (w *Writer) expose() http.ResponseWriter {
+	if !w.exposed.Load() {
+		w.exposed.Store(true)
+	}
+	return w.ResponseWriter
+}
+
+// Unwrap serves [http.ResponseController].
+func (w *Writer) Unwrap() http.ResponseWriter { return w.expose() }
+
+// Header returns the header map, which then needs checking before it is sent.
+func (w *Writer) Header() http.Header {
+	h := w.expose().Header()
+	if w.hijacked { // httputil.ReverseProxy adds the headers of a 101 after hijacking
+		w.own.reconcile(h, http.StatusSwitchingProtocols)
+	}
+	return h
+}
+
+// WriteHeader sends a status. Only 101 and those from 200 up are final.
+func (w *Writer) WriteHeader(status int) {
+	if status < http.StatusOK && status != http.StatusSwitchingProtocols && !w.committed {
+		w.own.reconcile(w.ResponseWriter.Header(), status)
+	} else if !w.Commit(status) {
+		return
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *Writer) Write(p []byte) (int, error) {
+	if !w.Commit(http.StatusOK) {
+		return len(p), nil
+	}
+	return w.ResponseWriter.Write(p)
+}
+
+// WriteString spares io.WriteString a copy.
+func (w *Writer) WriteString(s string) (int, error) {
+	if !w.Commit(http.StatusOK) {
+		return len(s), nil
+	}
+	return io.WriteString(w.ResponseWriter, s)
+}
+
+// ReadFrom keeps sendfile working. Like net/http's, it commits nothing until src
+// has given a byte, so that a handler whose copy fails at once can still answer 500.
+func (w *Writer) ReadFrom(src io.Reader) (n int64, err error) {
+	if !w.committed {
+		if n, err = io.CopyN(struct{ io.Writer }{w}, src, sniffLen); err != nil {
+			if errors.Is(err, io.EOF) {
+				err = nil
+			}
+			return n, err
+		}
+	}
+	var rest int64
+	switch rf, ok := w.ResponseWriter.(io.ReaderFrom); {
+	case w.dropping:
+		rest, err = io.Copy(io.Discard, src)
+	case ok: // io.Copy would prefer src's WriteTo
+		rest, err = rf.ReadFrom(src)
+	default:
+		rest, err = io.Copy(w.ResponseWriter, src)
+	}
+	return n + rest, err
+}
+
+// sniffLen is how much of a body net/http reads to detect its type.
+const sniffLen = 512
+
+// Flush implements [http.Flusher].
+func (w *Writer) Flush() { _ = w.FlushError() }
+
+// FlushError serves [http.ResponseController].
+func (w *Writer) FlushError() error {
+	w.Commit(http.StatusOK)
+	return http.NewResponseController(w.ResponseWriter).Flush()
+}
+
+func (w hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	if !w.Commit(http.StatusSwitchingProtocols) {
+		return nil, nil, http.ErrNotSupported
+	}
+	w.hijacked = true
+	return http.NewResponseController(w.ResponseWriter).Hijack()
+}

@@ -1,0 +1,82 @@
+package rule
+
+import "math/bits"
+
+const (
+	// Year is 365.25 days, in nanoseconds.
+	Year = 31_557_600_000_000_000
+
+	// MaxTokens is the most tokens that a key can owe, and stands for any larger cost.
+	MaxTokens = 1_000_000_000_000_000
+
+	// maxDebt is the longest that a key can take to fill. With MaxTokens it keeps
+	// every number here within 63 bits, and every number in Redis's Lua within 53.
+	maxDebt = 120 * Year
+)
+
+// A Rate is a limit prepared for arithmetic: N tokens come back every D ticks, up
+// to Burst. It does not change once made.
+type Rate struct {
+	N, D, Burst int64
+	Tick        int64 // in nanoseconds
+	Window      bool  // each tick is a window of the wall clock
+
+	one, allButOne span    // the spans that a draw of one token needs
+	deepest        int64   // the most ticks that a key can owe
+	perBurst       float64 // 1 / (Burst * D)
+}
+
+// NewRate returns the rate of count tokens a period. Count and burst are at most
+// 10^12, and period is a multiple of resolution. A count of 0 holds nothing.
+func NewRate(count, period, burst int64, window bool, resolution int64) Rate {
+	r := Rate{N: max(count, 1), D: 1, Burst: burst, Tick: period, Window: window}
+	if !window {
+		g := GCD(r.N, period/resolution)
+		r.N, r.D, r.Tick = r.N/g, period/resolution/g, resolution
+	}
+	r.perBurst = 1 / (float64(max(burst, 1)) * float64(r.D))
+	r.deepest = maxDebt / r.Tick
+	r.deepest = r.span(MaxTokens, 0).ticks
+	r.one, r.allButOne = r.span(1, 0), r.span(max(burst-1, 0), 0)
+	return r
+}
+
+// GCD returns the greatest common divisor of two positive numbers.
+func GCD(a, b int64) int64 {
+	for b != 0 {
+		a, b = b, a%b
+	}
+	return a
+}
+
+// MaxHold returns the longest wait whose tokens can still be recorded as a debt.
+func (r *Rate) MaxHold() int64 { return max(r.deepest-r.span(r.Burst, 0).ticks-1, 0) * r.Tick }
+
+// time returns now on the clock that r runs on.
+func (r *Rate) time(now Time) int64 {
+	if r.Window {
+		return now.Steady
+	}
+	return now.Mono
+}
+
+// clock returns now on the clock that r runs on, and how long ago the current tick began.
+func (r *Rate) clock(now *Time) (t, into int64) {
+	if r.Tick == 1 {
+		return now.Mono, 0
+	}
+	t, into = now.Mono, now.Mono
+	if r.Window {
+		t, into = now.Steady, now.Steady-now.Skew
+	}
+	if into %= r.Tick; into < 0 {
+		into += r.Tick
+	}
+	return t, into
+}
+
+func (r *Rate) fasterThan(o *Rate) bool {
+	rHi, rLo := bits.Mul64(uint64(r.N), uint64(o.D*o.Tick))
+	oHi, oLo := bits.Mul64(uint64(o.N), uint64(r.D*r.Tick))
+	return rHi > oHi || rHi == oHi && rLo > oLo
+}

@@ -1,0 +1,74 @@
+package rule
+
+// A State is what a store keeps for a key. The zero State is a key that has used nothing.
+type State struct {
+	Full  int64 // when all of the key's tokens are back, on Rate's clock
+	Slack int64 // Full was rounded up by Slack/N of a tick
+
+	// Rate is the rate at which the tokens come back. Next is set only while the key
+	// has used more than the burst of a lowered limit: the excess then comes back at
+	// the old Rate, and Next takes over when it has.
+	Rate, Next *Rate
+}
+
+// used returns the tokens in use at t, a time on the clock of s.Rate.
+func (s State) used(t int64) span { return s.Rate.used(s.Full-t, s.Slack) }
+
+// used returns the tokens in use of a key that is full in the given time.
+func (r *Rate) used(fullIn, slack int64) span {
+	if fullIn <= 0 {
+		return span{}
+	}
+	if r.Tick > 1 {
+		fullIn = (fullIn-1)/r.Tick + 1
+	}
+	return span{fullIn, slack}
+}
+
+// handover returns how long from now Next takes over, and the state from then on.
+func (s State) handover(now Time) (in int64, next State) {
+	ticks := -span{0, s.Slack}.over(s.Rate.span(s.Next.Burst, 0)) // still in use at the handover
+	in = s.Full - s.Rate.time(now) - ticks*s.Rate.Tick
+	rest := s.Rate.convert(span{ticks, s.Slack}.after(0), s.Next)
+	t, into := s.Next.clock(new(now.Add(in)))
+	return in, State{Full: t - into + rest.ticks*s.Next.Tick, Slack: rest.slack, Rate: s.Next}
+}
+
+// current returns s after its handover if that is due, and otherwise s itself.
+func (s State) current(now Time) State {
+	if in, next := s.handover(now); in <= 0 {
+		return next
+	}
+	return s
+}
+
+// IsFull reports whether all of the key's tokens are back, so that s need not be kept.
+func (s State) IsFull(now Time) bool {
+	if s.Next != nil {
+		return s.Share(now) == 0
+	}
+	return s.Full <= s.Rate.time(now)
+}
+
+// Share returns the share of its burst that a key has used, plus 1 if it has no
+// token left. It is approximate, and serves only to choose which keys to forget.
+func (s State) Share(now Time) float64 {
+	if s.Next != nil {
+		if s = s.current(now); s.Next != nil {
+			return 2
+		}
+	}
+	r := s.Rate
+	used := s.used(r.time(now))
+	share := (float64(used.ticks)*float64(r.N) - float64(used.slack)) * r.perBurst
+	if used.over(r.allButOne) > 0 {
+		share++
+	}
+	return share
+}
+
+// Move returns s on another clock, which shows to when the clock of s shows from.
+func (s State) Move(from, to Time) State {
+	s.Full += s.Rate.time(to) - s.Rate.time(from)
+	return s
+}

@@ -1,0 +1,71 @@
+package table
+
+import (
+	"math/bits"
+	"sync"
+
+	"github.com/ratelimit/ratelimit/internal/rule"
+)
+
+const (
+	// maxStripes is the most locks that a limiter has. A Stripes has a bit for each.
+	maxStripes = 64
+
+	// shardKeys is the most keys in a shard, which bounds the work of one call.
+	shardKeys = 4400
+)
+
+// Locks guard all the tables of one limiter. A key's hash chooses its lock, whichever
+// table it is in, so a chain that draws for one key from several buckets takes one lock.
+//
+// The part of a table that one lock guards is a stripe.
+type Locks struct {
+	stripes []stripeLock
+	maxKeys int
+	shards  int // in each table; a power of two, and a multiple of len(stripes)
+}
+
+type stripeLock struct {
+	mu   sync.Mutex
+	last int64    // the latest Mono that a call has used under this lock
+	_    [48]byte // gives each lock a cache line
+}
+
+// Stripes is a set of locks. Sets are joined with |.
+type Stripes uint64
+
+// NewLocks returns the locks for tables that hold up to maxKeys keys each.
+func NewLocks(maxKeys int) Locks {
+	shards := 1 << bits.Len(uint((maxKeys-1)/shardKeys))
+	return Locks{stripes: make([]stripeLock, min(shards, maxStripes)), maxKeys: maxKeys, shards: shards}
+}
+
+// MaxKeys returns the most keys that each table holds.
+func (l *Locks) MaxKeys() int { return l.maxKeys }
+
+// Of returns the lock of the key with this hash.
+func (l *Locks) Of(hash uint64) Stripes { return 1 << (l.shardOf(hash) % maxStripes) }
+
+// shardOf leaves out the hash's lowest bit, which a slot uses to say that it is taken.
+func (l *Locks) shardOf(hash uint64) uint { return uint(hash>>1) & uint(l.shards-1) }
+
+// Lock takes the locks in set, always in the same order. If another call read the clock
+// after this one but came first, Lock moves now on to that call's time, because a key
+// must never see time run backwards.
+func (l *Locks) Lock(set Stripes, now *rule.Time) {
+	for ; set != 0; set &= set - 1 {
+		s := &l.stripes[bits.TrailingZeros64(uint64(set))]
+		if s.mu.Lock(); s.last > now.Mono {
+			*now = now.Add(s.last - now.Mono)
+		}
+	}
+}
+
+// Unlock releases the locks in set, which were used at now.
+func (l *Locks) Unlock(set Stripes, now *rule.Time) {
+	for ; set != 0; set &= set - 1 {
+		s := &l.stripes[bits.TrailingZeros64(uint64(set))]
+		s.last = now.Mono
+		s.mu.Unlock()
+	}
+}

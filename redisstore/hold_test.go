@@ -1,0 +1,97 @@
+package redisstore_test
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/servertest"
+	"github.com/ratelimit/ratelimit/redisstore"
+	"github.com/ratelimit/ratelimit/redisstore/internal/redistest"
+)
+
+// onTwoServers runs test in fake time, with the same key as each of two servers draws it.
+func onTwoServers(t *testing.T, limit ratelimit.Limit, test func(t *testing.T, servers [2]*server, k [2]ratelimit.Draw)) {
+	t.Helper()
+	srv := redistest.Start(t, servertest.Redis)
+	synctest.Test(t, func(t *testing.T) {
+		var servers [2]*server
+		var k [2]ratelimit.Draw
+		for i := range servers {
+			client := redis.NewClient(&redis.Options{Addr: srv.Addr})
+			t.Cleanup(func() {
+				time.Sleep(time.Minute) // for the store's goroutines to end
+				_ = client.Close()
+			})
+			servers[i] = newServer(t, redisstore.NewOnTestClock(client, time.Now), ratelimit.WithFailClosed())
+			k[i] = servers[i].Bucket("b", limit).For("k")
+		}
+		test(t, servers, k)
+	})
+}
+
+// hold starts a call that may wait, and returns the channel of its decision.
+func (s *server) hold(ctx context.Context, draws ...ratelimit.Draw) <-chan ratelimit.Decision {
+	decided := make(chan ratelimit.Decision, 1)
+	go func() {
+		d, _ := s.Take(ctx, draws...)
+		decided <- d
+	}()
+	synctest.Wait()
+	return decided
+}
+
+func TestAServerThatDiesLeavesAtMostFiveSecondsReserved(t *testing.T) {
+	onTwoServers(t, ratelimit.PerSecond(10), func(t *testing.T, servers [2]*server, k [2]ratelimit.Draw) {
+		for range 1000 {
+			servers[0].hold(t.Context(), k[0].HoldUpTo(ratelimit.Forever))
+		}
+		assert.Equal(t, 5100*time.Millisecond, servers[1].take(k[1]).RetryAfter)
+	})
+}
+
+func TestOnceNobodyWaitsOnAnyServerNothingIsOwed(t *testing.T) {
+	onTwoServers(t, ratelimit.PerSecond(10), func(t *testing.T, servers [2]*server, k [2]ratelimit.Draw) {
+		ctx, cancel := context.WithCancel(t.Context())
+		for i := range 200 {
+			servers[i%2].hold(ctx, k[i%2].HoldUpTo(ratelimit.Forever))
+		}
+		cancel()
+		synctest.Wait()
+		assert.Equal(t, 100*time.Millisecond, servers[1].take(k[1]).RetryAfter)
+	})
+}
+
+func TestAQueuedCallThatIsOvertakenWaitsOnOrIsRefusedAndCostsNothing(t *testing.T) {
+	onTwoServers(t, ratelimit.PerMinute(10), func(t *testing.T, servers [2]*server, k [2]ratelimit.Draw) {
+		daily := servers[0].Bucket("day", ratelimit.PerDay(5).FixedWindow()).For("k")
+		servers[1].take(k[1].Cost(10))
+		hasty := servers[0].hold(t.Context(), daily, k[0].Cost(5).HoldUpTo(30*time.Second))
+		patient := servers[0].hold(t.Context(), k[0].Cost(5).HoldUpTo(ratelimit.Forever))
+		time.Sleep(24 * time.Second)
+		require.True(t, servers[1].take(k[1].Cost(4)).Allowed)
+
+		d := <-hasty
+		assert.Equal(t, []any{false, "b", 25 * time.Second, 29 * time.Second}, []any{d.Allowed, d.Bucket, d.Held, d.RetryAfter})
+		assert.Equal(t, 5, servers[0].left(daily))
+		d = <-patient
+		assert.Equal(t, []any{true, 54 * time.Second}, []any{d.Allowed, d.Held})
+	})
+}
+
+func TestALongQueueReservesForManyCallsInOneRoundTrip(t *testing.T) {
+	onTwoServers(t, ratelimit.PerSecond(100).FixedWindow(), func(t *testing.T, servers [2]*server, k [2]ratelimit.Draw) {
+		var last <-chan ratelimit.Decision
+		for range 1000 {
+			last = servers[0].hold(t.Context(), k[0].HoldUpTo(ratelimit.Forever))
+		}
+		assert.Equal(t, 9*time.Second, (<-last).Held)
+		assert.Less(t, servers[0].saw(ratelimit.EventStoreCall), 1000+50)
+	})
+}
