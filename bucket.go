@@ -50,6 +50,14 @@ type bucketLimit struct {
 	headers response.Limit
 }
 
+// InForce implements [engine.Owner].
+func (l *bucketLimit) InForce(key string, joined bool) *engine.Limit {
+	if now := l.bucket.limits.Load().inForce(key, joined); !now.spec.unlimited {
+		return &now.Limit
+	}
+	return nil
+}
+
 // ownerOf returns the bucketLimit that limit is a part of.
 func ownerOf(limit *engine.Limit) *bucketLimit { return limit.Owner.(*bucketLimit) }
 
@@ -171,6 +179,7 @@ func (b *Bucket) SetLimit(limit Limit) error {
 		return fmt.Errorf("ratelimit: bucket %q: %w", b.Name(), err)
 	}
 	b.limits.Store(&next)
+	b.limiter.engine.LimitsChanged(&b.engine)
 	return nil
 }
 
@@ -207,6 +216,7 @@ func (b *Bucket) SetOverrides(overrides map[string]Limit) error {
 		return fmt.Errorf("ratelimit: bucket %q: an override: %s", b.Name(), slices.Min(slices.Collect(maps.Keys(faults))))
 	}
 	b.limits.Store(&next)
+	b.limiter.engine.LimitsChanged(&b.engine)
 	return nil
 }
 

@@ -37,7 +37,7 @@ type Decision struct {
 	// Held is how long the call waited for room; see [Draw.HoldUpTo].
 	Held time.Duration
 
-	again time.Duration // as RetryAfter, but for an admitted call too
+	again time.Duration // the time until the same call would have room, even if this one was admitted
 	unix  int64         // when the figures held, in nanoseconds
 
 	inline [inlineDraws]entry

@@ -114,7 +114,7 @@ func (d Draw) sheds() bool { return d.opts != nil && d.opts.shed > 0 }
 
 // prepare turns a chain of draws into steps, for which it is given a zero step each. It
 // leaves out the draws that nothing limits, and merges those that name the same key.
-func (l *Limiter) prepare(ctx context.Context, draws []Draw, steps []engine.Step) ([]engine.Step, error) {
+func (l *Limiter) prepare(ctx context.Context, op engine.Op, draws []Draw, steps []engine.Step) ([]engine.Step, error) {
 	n := 0
 	var seen, repeated uint64 // the bits of buckets
 	for i := range draws {
@@ -131,8 +131,12 @@ func (l *Limiter) prepare(ctx context.Context, draws []Draw, steps []engine.Step
 		if all.overrides != nil {
 			limit = all.inForce(d.key, o.joined)
 		}
-		if limit.spec.unlimited {
-			continue
+		if limit.spec.count == 0 { // it is unlimited, or refuses everything
+			if op == engine.Reset { // what the key used under an earlier limit must still go
+				limit, _ = o.bucket.prepareLimit(PerSecond(1))
+			} else if limit.spec.unlimited {
+				continue
+			}
 		}
 		seen, repeated = seen|o.bucket.bit, repeated|seen&o.bucket.bit
 		s.Limit, s.Key, s.Joined, s.Cost = &limit.Limit, d.key, o.joined, min(int64(d.cost), rule.MaxTokens)

@@ -83,7 +83,7 @@ func (l *Limiter) SetHeaders(w http.ResponseWriter, decisions ...Decision) bool 
 	}
 	d := *best
 	if l.headerFunc != nil {
-		d = withQuotasOf(d, decisions...)
+		d = withQuotasOf(d, decisions, func(kept, e entry) bool { return e.Used >= kept.Used }) // the last that was decided
 	}
 	if admitted {
 		d.Allowed, d.Reason, d.RetryAfter, d.again = true, 0, 0, 0
@@ -143,19 +143,19 @@ func (l *Limiter) ownHeadersAfter(report *response.Report, d *Decision, reported
 	if reported {
 		shown = *d
 	}
-	return &ownHeaders{l.headerFunc, withQuotasOf(shown, before.decision, *d)}
+	return &ownHeaders{l.headerFunc, withQuotasOf(shown, []Decision{before.decision, *d}, func(_, _ entry) bool { return true })}
 }
 
 // withQuotasOf returns d with the entries of all, one of which has d's reported key.
-// Where several have the same key, the entry that has used most stands for them.
-func withQuotasOf(d Decision, all ...Decision) Decision {
+// Where several have the same key, replaces says whether a later entry stands for them.
+func withQuotasOf(d Decision, all []Decision, replaces func(kept, later entry) bool) Decision {
 	var merged []entry
 	index := map[engine.ID]int{}
 	for i := range all {
 		for _, e := range all[i].entries() {
 			if at, seen := index[e.id()]; !seen && len(merged) < maxDraws {
 				index[e.id()], merged = len(merged), append(merged, e)
-			} else if seen && e.Used >= merged[at].Used {
+			} else if seen && replaces(merged[at], e) {
 				merged[at] = e
 			}
 		}

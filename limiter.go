@@ -131,6 +131,9 @@ func (l *Limiter) Take(ctx context.Context, draws ...Draw) (d Decision, err erro
 
 // Peek returns the decision that [Limiter.Take] would make now, but changes nothing
 // and does not wait. So its figures are those from before the draws.
+//
+// A changed limit applies to a key from its next call, and a peek is not a call. Until
+// then the key refills at its old rate, whatever waits Peek reports.
 func (l *Limiter) Peek(ctx context.Context, draws ...Draw) (d Decision, err error) {
 	_, err = l.decide(ctx, engine.Peek, draws, &d)
 	return d, err
@@ -196,7 +199,7 @@ func (l *Limiter) decide(ctx context.Context, op engine.Op, draws []Draw, d *Dec
 		spare = borrowSteps(n)
 		steps = *spare
 	}
-	steps, err := l.prepare(ctx, draws, steps)
+	steps, err := l.prepare(ctx, op, draws, steps)
 	if err != nil {
 		return false, err
 	}
@@ -239,16 +242,21 @@ func (l *Limiter) adjust(ctx context.Context, op engine.Op, draws []Draw, d *Dec
 	} else if n > inlineDraws {
 		steps = make([]engine.Step, n)
 	}
-	steps, err := l.prepare(ctx, draws, steps)
-	if err == nil && op == engine.Refund {
-		steps, err = l.boundRefunds(ctx, steps, d)
-	}
+	steps, err := l.prepare(ctx, op, draws, steps)
 	switch {
 	case err != nil:
 		return err
 	case op == engine.Charge:
 		_, err = l.engine.Run(ctx, op, steps)
 		return err
+	case op == engine.Reset:
+		for i := range steps {
+			steps[i].Cost = 0
+		}
+	default:
+		if steps, err = l.boundRefunds(ctx, steps, d); err != nil {
+			return err
+		}
 	}
 	return l.engine.GiveBack(ctx, op, steps)
 }
@@ -286,7 +294,7 @@ func (l *Limiter) TakeBatch(ctx context.Context, draws ...Draw) ([]Decision, err
 				continue
 			}
 			d := &decisions[i]
-			switch limited, err := l.prepare(ctx, draws[i:i+1], steps[len(order):]); {
+			switch limited, err := l.prepare(ctx, engine.Each, draws[i:i+1], steps[len(order):]); {
 			case err != nil:
 				return nil, err
 			case len(limited) == 0:

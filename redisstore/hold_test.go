@@ -95,3 +95,35 @@ func TestALongQueueReservesForManyCallsInOneRoundTrip(t *testing.T) {
 		assert.Less(t, servers[0].saw(ratelimit.EventStoreCall), 1000+50)
 	})
 }
+
+func TestAHoldThatIsCancelledDuringItsRoundTripGivesItsTurnBack(t *testing.T) {
+	client := redistest.Start(t, servertest.Redis).Client()
+	tap, s := tapped(client), newServer(t, redisstore.New(client, patient))
+	k := s.Bucket("b", ratelimit.PerDay(1).WithBurst(10)).For("k")
+	fast := s.Bucket("fast", ratelimit.Per(1, 4*time.Second)).For("k")
+	s.take(fast)
+	ctx, cancel := context.WithCancel(t.Context())
+	tap.gate.Lock()
+	ended := make(chan error)
+	go func() {
+		_, err := s.Take(ctx, k, fast.HoldUpTo(ratelimit.Forever))
+		ended <- err
+	}()
+	servertest.Await(t, "the call to be sent", func() bool { return tap.trips.Load() == 2 })
+	cancel()
+	tap.gate.Unlock()
+	require.ErrorIs(t, <-ended, context.Canceled)
+	assert.LessOrEqual(t, s.take(fast).RetryAfter, 4*time.Second)
+	assert.Equal(t, 10, s.left(k))
+}
+
+func TestAQueueDoesNotAskTheStoreInALoop(t *testing.T) {
+	onTwoServers(t, ratelimit.PerMinute(60), func(t *testing.T, servers [2]*server, k [2]ratelimit.Draw) {
+		s := servers[0]
+		d := s.take(k[0].Cost(60))
+		shed, firm := s.hold(t.Context(), k[0].ShedBelow(0.2).HoldUpTo(time.Minute)), s.hold(t.Context(), k[0].Cost(8).HoldUpTo(time.Minute))
+		require.NoError(t, s.Refund(t.Context(), d, k[0].Cost(2)))
+		assert.Equal(t, []time.Duration{6 * time.Second, 19 * time.Second}, []time.Duration{(<-firm).Held, (<-shed).Held})
+		assert.Less(t, s.saw(ratelimit.EventStoreCall), 15)
+	})
+}

@@ -262,3 +262,15 @@ func TestAScriptThatDecidesOtherwiseThanGoIsAnError(t *testing.T) {
 	_, err := s.Take(t.Context(), k)
 	require.ErrorContains(t, err, "different decisions")
 }
+
+func TestAServerFollowsAKeyThatAnotherCountsUnderALargerLimit(t *testing.T) {
+	srv := redistest.Start(t, servertest.Redis)
+	small, large := ratelimit.Per(100, 366*24*time.Hour).FixedWindow(), ratelimit.Per(10_000, 366*24*time.Hour).FixedWindow()
+	old, next := newServer(t, redisstore.New(srv.Client(), patient)), newServer(t, redisstore.New(srv.Client(), patient))
+	b := old.Bucket("b", small)
+	assert.True(t, b.Allow("k"))
+	next.take(next.Bucket("b", large).For("k").Cost(500))
+	assert.False(t, b.Allow("k"))
+	require.NoError(t, b.SetLimit(large))
+	assert.Equal(t, 9498, old.take(b.For("k")).Remaining)
+}

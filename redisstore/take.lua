@@ -233,7 +233,7 @@ for c = 1, #ARGV do
         if room then wait = (need > limit.burst and behind(need - limit.burst, ready, limit.burst) or ready(need)) - now end
         if wait > 0 then
           room = wait + now - clock <= hold
-          queued = room and not shadow and (ahead > 0 or wait + now - clock > HORIZON)
+          queued = room and not shadow and (ahead > 0 or wait + now - clock > HORIZON or reserve > 0 and limit.tick > 1)
         else
           wait = 0
         end
@@ -250,6 +250,7 @@ for c = 1, #ARGV do
       take(cost, 0, true)
     elseif open and op == RESET then
       full, slack, rate, later, changed = now - now % limit.tick, 0, limit, false, true
+      take(cost, 0, true)
     end
 
     -- In a chain, a charge is pending until no later step can refuse.

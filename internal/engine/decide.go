@@ -78,11 +78,19 @@ func (s *Step) charge(refused bool) {
 	switch {
 	case s.Reason != 0:
 	case refused && (!b.CountRefused || s.Unreached || s.Wait > 0): // nothing is reserved for a call that will not wait
-	case s.Wait > 0 && (s.Wait > b.horizon || s.Ahead > 0) && !b.Shadow:
+	case s.Wait > 0 && (s.Wait > s.horizon() || s.Ahead > 0) && !b.Shadow:
 		s.Outcome = Queued
 	default:
 		s.Outcome, s.Taken = Charged, s.Level.Take(s.Cost, s.Wait)
 	}
+}
+
+// horizon returns how far ahead s may reserve its tokens.
+func (s *Step) horizon() int64 {
+	if s.Keep > 0 && s.Limit.Window {
+		return 0 // reserving in a later window would use up the share that s must leave in this one
+	}
+	return s.Limit.Bucket.horizon
 }
 
 // share returns the tokens that a queued step will take.
@@ -104,6 +112,7 @@ func (b *backlog) decideAlone(op Op, step []Step) {
 		s.Level.Refund(s.Cost, s.Receipt)
 	case Reset:
 		s.Level.Clear()
+		s.Level.Take(s.Cost, 0)
 	default:
 		if *b != nil {
 			s.Ahead += (*b)[s.ID()]

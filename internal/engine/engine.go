@@ -33,7 +33,7 @@ const (
 	Peek             // decide as Take does, but change nothing
 	Charge           // use the cost, however little is left
 	Refund           // give the cost back, as far as the step's receipt allows
-	Reset            // give all of the key's tokens back
+	Reset            // give all of the key's tokens back, and then use the cost
 )
 
 // Draws reports whether op charges the steps that have room.
@@ -93,10 +93,14 @@ func (b *Bucket) Len() int { return b.keys.Len() }
 type Limit struct {
 	rule.Rate
 	Bucket *Bucket
+	Owner  Owner
+}
 
-	// Owner is the API's own record of the limit, which the engine only carries. Its
-	// type is declared in a package that imports this one.
-	Owner any
+// An Owner is the API's record of a limit.
+type Owner interface {
+	// InForce returns the limit that now applies to a key that this one applied to, or nil
+	// if none does. A held call uses it, as limits can change while it waits.
+	InForce(key string, joined bool) *Limit
 }
 
 // Hash sets the Hash of each step. A key has the same hash in all of e's buckets, so a
@@ -122,13 +126,13 @@ func (e *Engine) Run(ctx context.Context, op Op, steps []Step) (held int64, err 
 	if err := ctx.Err(); err != nil || len(steps) == 0 {
 		return 0, err
 	}
+	if e.lines.queued.Load() > 0 {
+		e.lines.noteQueued(steps)
+	}
 	if e.Shared == nil {
 		e.InMemory(op, steps)
-	} else {
-		e.lines.noteQueued(steps)
-		if err := e.inShared(ctx, op, steps); err != nil {
-			return 0, err
-		}
+	} else if err := e.inShared(ctx, op, steps); err != nil {
+		return 0, err
 	}
 	for i := range steps {
 		if steps[i].waits() {
@@ -142,6 +146,12 @@ var spareSteps = sync.Pool{New: func() any { return new([]Step) }}
 
 // inShared gives the store a copy of steps, so that the caller's can stay on its stack.
 func (e *Engine) inShared(ctx context.Context, op Op, steps []Step) error {
+	for i := range steps {
+		if steps[i].Hold > 0 && op.Draws() {
+			ctx = context.WithoutCancel(ctx) // without the reply, tokens that it reserves could not be given back
+			break
+		}
+	}
 	spare := spareSteps.Get().(*[]Step)
 	*spare = append((*spare)[:0], steps...)
 	err := e.Shared.Apply(ctx, op, *spare)

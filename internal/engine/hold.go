@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
 // errOvertaken ends the hold of a chain whose tokens other servers took while it was queued.
@@ -24,7 +26,8 @@ func (e *Engine) hold(ctx context.Context, op Op, steps []Step) (held int64, err
 		p.step, p.levelAt, p.turn, p.wake = steps[i], arrived, arrived, wake
 		if p.step.Waited = p.step.waits(); p.step.Waited {
 			e.lines.join(p)
-		} else { // the calls ahead of it go on while it is held
+		}
+		if p.line == nil { // the calls ahead of it go on while it is held
 			p.step.Level, p.step.Ahead = p.step.BehindQueue(), 0
 		}
 	}
@@ -66,13 +69,17 @@ func (e *Engine) await(ctx context.Context, op Op, places []place, now int64) (i
 	var timer <-chan time.Time
 	for timerAt := int64(never); ; now = max(now, e.now()) {
 		e.lines.mu.Lock()
+		due := follow(places, now)
 		next, done, err := poll(op, places, now)
 		var q *question
-		if !done && next <= now && ctx.Err() == nil {
+		if !done && next <= now && due == nil && ctx.Err() == nil {
 			q = nextQuestion(places, now)
 		}
 		e.lines.mu.Unlock()
 		switch {
+		case due != nil:
+			e.settle(context.WithoutCancel(ctx), due)
+			continue
 		case done:
 			return now, err
 		case ctx.Err() != nil:
@@ -93,6 +100,16 @@ func (e *Engine) await(ctx context.Context, op Op, places []place, now int64) (i
 		case <-ctx.Done():
 		}
 	}
+}
+
+// follow puts the lines of places under the limits that are now in force.
+func follow(places []place, now int64) (due []settlement) {
+	for i := range places {
+		if p := &places[i]; p.line != nil {
+			due = p.follow(now, due)
+		}
+	}
+	return due
 }
 
 // poll lets those of places pass whose turn has come. Unless their call is then done,
@@ -140,9 +157,9 @@ func (p *place) serve(now int64) {
 // abandon takes the places of a call that will not pass out of their lines, and gives
 // back what the call took. It leaves in steps what the call has then come to.
 func (e *Engine) abandon(ctx context.Context, places []place, steps []Step, now int64) {
-	var due []settlement
-	var refunds []Step
+	var taken []Step // whose tokens were there
 	e.lines.mu.Lock()
+	due := follow(places, now)
 	for i := range slices.Backward(places) { // the last first, so that none moves up
 		p, s := &places[i], &steps[i]
 		p.serve(now)
@@ -153,10 +170,21 @@ func (e *Engine) abandon(ctx context.Context, places []place, steps []Step, now 
 			due = append(due, p.leave(now))
 			s.Undo()
 		case s.Outcome == Charged && !s.Limit.Bucket.CountRefused:
-			refunds = append(refunds, s.Undo())
+			taken = append(taken, *s)
+			s.Undo()
 		}
 	}
 	e.lines.mu.Unlock()
 	e.settle(ctx, due)
+
+	var refunds []Step
+	for i := range taken {
+		s, refund := &taken[i], taken[i].Request()
+		var f rule.Figures
+		f.Read(&s.Level, s.Taken)
+		if refund.Limit = s.Limit.Owner.InForce(s.Key, s.Joined); refund.Limit != nil && e.BoundRefund(ctx, &refund, &f, s.Limit) == nil {
+			refunds = append(refunds, refund)
+		}
+	}
 	_ = e.GiveBack(ctx, Refund, refunds) // the observer hears of a store that is down
 }

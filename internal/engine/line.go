@@ -30,25 +30,21 @@ type lines struct {
 // at which that debt is paid. So later calls cannot take its tokens. When tokens come
 // back early, as when a call ahead is cancelled, the line works out earlier turns from base.
 type line struct {
-	all *lines
-	id  ID
+	all   *lines
+	id    ID
+	limit *Limit // the latest that the line knows of for its key
 
 	reserved list.List  // of *place
 	base     rule.Level // the key as it would be without the reserved places
 	baseAt   int64      // when base is as of
 	tokens   int64      // what the key has been charged for the reserved places
 	costs    int64      // the sum of their costs
-	uneven   int        // how many of them may take more than their cost; see [rule.Level.Take]
+	uneven   int        // how many of them are uneven; see [Step.unevenness]
 	moved    bool       // tokens have come back, so a turn may come before it was promised
-	wiped    bool       // the key has been reset since, so the reserved places have nothing to give back
 
-	// In a shared store, calls whose turn lies beyond the Horizon have reserved nothing yet.
-	queue        list.List // of *place
-	ahead        int64     // the tokens that the queue will take
-	unevenQueued int       // as uneven, for the queue
-	tryAt        int64     // when its first call should ask the store again
-	trying       bool      // that call is asking now
-	batch        int       // how many of those behind it to ask for too
+	// Calls that may not reserve yet wait here. Those that shed have a queue of their own,
+	// so that they hold no other call up.
+	firm, shedding queue
 }
 
 // A place is a step of a held call.
@@ -59,8 +55,8 @@ type place struct {
 	wake    chan struct{} // of the call
 
 	line  *line         // nil unless the place is in a line
-	entry *list.Element // in line.reserved or line.queue
-	share int64         // its part of line.ahead
+	entry *list.Element // in line.reserved or in a queue
+	share int64         // its part of the queue's tokens
 
 	asking    bool  // a call is asking the store to reserve for this place
 	abandoned bool  // its own call has ended meanwhile
@@ -74,20 +70,22 @@ func (p *place) nudge() {
 	}
 }
 
-// takeFrom takes the place's tokens from level. It returns when they are there and
-// how many that takes. The wait is never if the level is under another limit.
+// takeFrom takes the place's tokens from level. It returns when they are there, and how
+// many the key is charged. The wait is never if the place does not fit the level's limit.
 func (p *place) takeFrom(level *rule.Level) (wait, taken int64) {
 	s := &p.step
-	if level.Limit() != &s.Limit.Rate {
+	if s.Cost+s.Keep > level.Limit().Burst {
 		return never, level.Take(s.Cost, 0)
 	}
 	wait = level.Wait(s.Cost + s.Keep)
 	return wait, level.Take(s.Cost, wait)
 }
 
-// unevenness is 1 if p may pass over the end of a fixed window, and otherwise 0.
-func (p *place) unevenness() int {
-	if s := &p.step; s.Limit.Window && (s.Cost+s.Keep > 1 || s.Limit.Burst < s.Limit.N) {
+// unevenness is 1 if s may be charged more than its cost, and otherwise 0. That happens
+// when it waits for a later fixed window while the current one still has tokens, which it
+// then uses up; see [rule.Level.Take].
+func (s *Step) unevenness() int {
+	if s.Limit.Window && (s.Cost+s.Keep > 1 || s.Limit.Burst < s.Limit.N) {
 		return 1
 	}
 	return 0
@@ -98,6 +96,18 @@ func front(places *list.List) *place {
 		return e.Value.(*place)
 	}
 	return nil
+}
+
+// each yields places in order. The loop may remove the one that it is given.
+func each(places *list.List) func(yield func(*place) bool) {
+	return func(yield func(*place) bool) {
+		for e := places.Front(); e != nil; {
+			p := e.Value.(*place)
+			if e = e.Next(); !yield(p) {
+				return
+			}
+		}
+	}
 }
 
 // join puts p, whose step must wait, at the end of the line for its key.
@@ -111,32 +121,33 @@ func (all *lines) join(p *place) {
 		if all.byKey == nil {
 			all.byKey = map[ID]*line{}
 		}
-		ln = &line{all: all, id: id}
+		ln = &line{all: all, id: id, limit: p.step.Limit}
 		all.byKey[id] = ln
 		all.open.Add(1)
 	}
-	if p.line = ln; p.step.Outcome == Charged {
+	if p.step.Outcome == Charged {
 		ln.reserve(p)
 	} else {
 		ln.enqueue(p)
 	}
+	ln.closeIfEmpty()
 }
 
 // reserve adds p, whose tokens the key has been charged, to the reserved places.
 func (ln *line) reserve(p *place) {
-	ln.tokens, ln.costs, ln.uneven = ln.tokens+p.step.Taken, ln.costs+p.step.Cost, ln.uneven+p.unevenness()
-	p.turn, p.entry = p.levelAt+p.step.Wait, ln.reserved.PushBack(p)
+	ln.tokens, ln.costs, ln.uneven = ln.tokens+p.step.Taken, ln.costs+p.step.Cost, ln.uneven+p.step.unevenness()
+	p.line, p.turn, p.entry = ln, p.levelAt+p.step.Wait, ln.reserved.PushBack(p)
 
-	// The level that p found shows what else has used the key since base was set. Calls
-	// may join in another order than they were decided in, so base only ever gets emptier.
 	found := p.step.Level
 	found.Refund(ln.tokens, rule.Unconditional)
-	if ln.reserved.Len() == 1 {
+	if found.Change(&ln.limit.Rate); ln.reserved.Len() == 1 {
 		ln.base, ln.baseAt = found, p.levelAt
 		return
 	}
+	// The level that p found shows what else has used the key since base was set. Calls can
+	// join in another order than they were decided in, so it counts only if it shows more use.
 	ln.advance(p.levelAt)
-	if found.Advance(ln.baseAt - p.levelAt); found.Limit() != ln.base.Limit() || found.UsesMoreThan(&ln.base) {
+	if found.Advance(ln.baseAt - p.levelAt); found.UsesMoreThan(&ln.base) {
 		ln.base = found
 	}
 }
@@ -168,13 +179,12 @@ func (ln *line) serve(now int64) {
 // pass moves the tokens of p, whose turn has come, from the line to base.
 func (ln *line) pass(p *place) {
 	wait, taken := p.takeFrom(&ln.base)
-	if ln.moved && wait <= p.turn-ln.baseAt {
-		p.turn, p.step.Level, p.levelAt = ln.baseAt+wait, ln.base, ln.baseAt
+	ln.tokens -= taken
+	ln.dropReserved(p)
+	if p.step.Wait = 0; ln.moved && wait <= p.turn-ln.baseAt {
+		p.turn, p.step.Limit, p.step.Level, p.levelAt = ln.baseAt+wait, ln.limit, ln.base, ln.baseAt
 		p.nudge()
 	}
-	ln.tokens -= taken
-	p.step.Wait = 0
-	ln.dropReserved(p)
 	if ln.reserved.Len() == 0 {
 		ln.tokens, ln.moved = 0, false
 	}
@@ -183,14 +193,14 @@ func (ln *line) pass(p *place) {
 
 func (ln *line) dropReserved(p *place) {
 	ln.reserved.Remove(p.entry)
-	ln.costs, ln.uneven, p.line = ln.costs-p.step.Cost, ln.uneven-p.unevenness(), nil
+	ln.costs, ln.uneven, p.line = ln.costs-p.step.Cost, ln.uneven-p.step.unevenness(), nil
 	if next := front(&ln.reserved); next != nil && ln.moved {
 		next.nudge() // only the first place watches for an earlier turn
 	}
 }
 
 func (ln *line) closeIfEmpty() {
-	if all := ln.all; ln.reserved.Len()+ln.queue.Len() == 0 && all.byKey[ln.id] == ln {
+	if all := ln.all; ln.reserved.Len()+ln.firm.places.Len()+ln.shedding.places.Len() == 0 && all.byKey[ln.id] == ln {
 		delete(all.byKey, ln.id)
 		if all.open.Add(-1) == 0 {
 			all.byKey = nil // a map does not shrink
@@ -201,38 +211,28 @@ func (ln *line) closeIfEmpty() {
 // leave takes p out of its line before its turn, and returns what is then due to the key.
 func (p *place) leave(now int64) settlement {
 	ln := p.line
-	due := settlement{step: p.step, line: ln}
+	var surplus int64
 	if p.step.Outcome == Queued {
 		ln.dropQueued(p)
-	} else if ln.dropReserved(p); !ln.wiped {
-		ln.advance(now)
-		due.surplus = ln.moveUp(now)
-	}
-	ln.closeIfEmpty()
-	return due
-}
-
-// wipe follows a reset of the key. The reserved places keep their turns, in a line of their own.
-func (ln *line) wipe() {
-	apart := &line{all: ln.all, id: ln.id, base: ln.base, baseAt: ln.baseAt, wiped: true}
-	for p := front(&ln.reserved); p != nil; p = front(&ln.reserved) {
+	} else {
 		ln.dropReserved(p)
-		p.line, p.entry = apart, apart.reserved.PushBack(p)
+		ln.advance(now)
+		surplus = ln.moveUp(now)
 	}
-	ln.tokens, ln.moved = 0, false
 	ln.closeIfEmpty()
+	return ln.settlement(&p.step, surplus)
 }
 
-// moveUp lets the reserved places use the tokens that have come back. It returns how
-// many more tokens the key has been charged than they now need. Under fixed windows that
-// can be negative, as a place that keeps its window passes over what came back before it.
+// moveUp lets the reserved places use the tokens that have come back. It returns how many
+// more tokens the key has been charged than they now need. That is negative if an uneven
+// place still waits for the same window, because it then uses up those tokens too.
 func (ln *line) moveUp(now int64) (surplus int64) {
 	need := ln.costs
-	if ln.uneven > 0 {
+	if ln.uneven > 0 || ln.limit.Window && ln.reserved.Len() > 0 && front(&ln.reserved).step.Limit != ln.limit {
 		level := ln.base
 		need = 0
-		for e := ln.reserved.Front(); e != nil; e = e.Next() {
-			_, taken := e.Value.(*place).takeFrom(&level)
+		for p := range each(&ln.reserved) {
+			_, taken := p.takeFrom(&level)
 			need += taken
 		}
 	}
@@ -243,4 +243,60 @@ func (ln *line) moveUp(now int64) (surplus int64) {
 	}
 	ln.serve(now)
 	return surplus
+}
+
+// follow puts the line of p under the limit that is now in force for its key. If that
+// is a change, it appends a settlement to due, which changes the key's limit as well.
+func (p *place) follow(now int64, due []settlement) []settlement {
+	ln := p.line
+	limit := ln.limit.Owner.InForce(p.step.Key, p.step.Joined)
+	switch {
+	case limit == ln.limit:
+		return due
+	case limit == nil:
+		ln.release(now)
+		return due
+	}
+	ln.serve(now)
+	var surplus int64
+	if ln.limit = limit; ln.reserved.Len() > 0 {
+		ln.advance(now)
+		ln.base.Change(&limit.Rate)
+		surplus = ln.moveUp(now)
+	}
+	change := ln.settlement(&p.step, surplus)
+	change.newLimit = true
+	return append(due, change)
+}
+
+// release lets every place pass now, because nothing limits their key any longer.
+func (ln *line) release(now int64) {
+	for p := range each(&ln.reserved) {
+		p.turn = min(p.turn, now)
+		ln.pass(p)
+		p.nudge()
+	}
+	for _, q := range ln.queues() {
+		for p := range each(&q.places) {
+			if !p.asking {
+				ln.dropQueued(p)
+				p.step.Outcome, p.turn = Read, now
+				p.nudge()
+			}
+		}
+	}
+	ln.closeIfEmpty()
+}
+
+// LimitsChanged tells the calls that are held for keys of b that their limit may have changed.
+func (e *Engine) LimitsChanged(b *Bucket) {
+	e.lines.mu.Lock()
+	defer e.lines.mu.Unlock()
+	for id, ln := range e.lines.byKey {
+		for _, places := range [...]*list.List{&ln.reserved, &ln.firm.places, &ln.shedding.places} {
+			if p := front(places); p != nil && id.Bucket == b {
+				p.nudge()
+			}
+		}
+	}
 }

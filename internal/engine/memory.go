@@ -45,8 +45,8 @@ func (s *Step) load(now *rule.Time) {
 	s.cursor = s.Limit.Bucket.keys.Load(s.Hash, &s.Level, &s.Limit.Rate, now)
 }
 
-// save stores the level of s even if s was not charged. Its use is then the same,
-// but a changed limit takes hold of the key, as the wait that the call is told assumes.
+// save stores the level of s even if s was not charged. If the limit has changed, the key
+// then refills at the new rate from now on, which is what the call's wait was worked out from.
 func (s *Step) save() (upkeep bool) { return s.Limit.Bucket.keys.Save(s.Hash, &s.Level, s.cursor) }
 
 // Keep copies the level of s, which a shared store gave, into the bucket's table. It

@@ -2,74 +2,114 @@ package engine
 
 import (
 	"cmp"
+	"container/list"
 	"context"
 	"math"
+	"time"
 
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// This file is the part of a [line] that only a shared store needs: the queue of calls
-// whose turn lies beyond the [Horizon].
+const (
+	// maxBatch is the most queued calls that one round trip reserves for.
+	maxBatch = 256
 
-// maxBatch is the most queued calls that one round trip reserves for.
-const maxBatch = 256
+	// askAgain is how long a call waits to ask again if only another queue kept it from reserving.
+	askAgain = int64(10 * time.Millisecond)
+)
 
-// noteQueued tells each step how many tokens the queue for its key will take first.
-func (all *lines) noteQueued(steps []Step) {
-	if all.queued.Load() == 0 {
-		return
+// A queue is the calls of a line that have reserved nothing yet, because their turn is too
+// far ahead; see [Step.horizon]. When it is near, they ask the store for their tokens.
+type queue struct {
+	places list.List // of *place
+	tokens int64     // that they will take
+	uneven int       // how many of them are uneven; see [Step.unevenness]
+
+	askAt  int64 // when the first should ask
+	asking bool  // it is asking now
+	batch  int   // how many of those behind it to ask for too
+}
+
+func (ln *line) queues() [2]*queue { return [...]*queue{&ln.firm, &ln.shedding} }
+
+func (ln *line) queueOf(s *Step) *queue {
+	if s.Keep > 0 {
+		return &ln.shedding
 	}
+	return &ln.firm
+}
+
+// aheadOf returns the tokens that queued calls will take before a new step s.
+func (ln *line) aheadOf(s *Step) int64 {
+	if s.Keep > 0 {
+		return ln.firm.tokens + ln.shedding.tokens
+	}
+	return ln.firm.tokens
+}
+
+// noteQueued sets the Ahead of each step.
+func (all *lines) noteQueued(steps []Step) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for i := range steps {
 		if ln := all.byKey[steps[i].ID()]; ln != nil {
-			steps[i].Ahead = ln.ahead
+			steps[i].Ahead = ln.aheadOf(&steps[i])
 		}
 	}
 }
 
+// enqueue puts p at the end of its queue, or refuses it if that has grown too long for
+// its hold since it was decided.
 func (ln *line) enqueue(p *place) {
-	if ln.queue.Len() == 0 {
-		ln.tryAt = p.levelAt + p.step.Wait - Horizon
+	s, q := &p.step, ln.queueOf(&p.step)
+	if s.Ahead = max(s.Ahead, ln.aheadOf(s)); !s.check() {
+		s.Outcome = Refused
+		return
 	}
-	p.turn, p.share, p.entry = p.levelAt+p.step.Hold, p.step.share(), ln.queue.PushBack(p)
-	ln.ahead, ln.unevenQueued = ln.ahead+p.share, ln.unevenQueued+p.unevenness()
+	if q.places.Len() == 0 {
+		q.askAt = p.levelAt + s.Wait - s.horizon()
+	}
+	p.line, p.turn, p.share, p.entry = ln, p.levelAt+s.Hold, s.share(), q.places.PushBack(p)
+	q.tokens, q.uneven = q.tokens+p.share, q.uneven+s.unevenness()
 	ln.all.queued.Add(1)
 }
 
 func (ln *line) dropQueued(p *place) {
-	first := p.entry == ln.queue.Front()
-	ln.queue.Remove(p.entry)
-	ln.ahead, ln.unevenQueued, p.line = ln.ahead-p.share, ln.unevenQueued-p.unevenness(), nil
+	q := ln.queueOf(&p.step)
+	first := p.entry == q.places.Front()
+	q.places.Remove(p.entry)
+	q.tokens, q.uneven, p.line = q.tokens-p.share, q.uneven-p.step.unevenness(), nil
 	ln.all.queued.Add(-1)
 	if first {
-		ln.retry()
+		q.askNow()
 	}
 }
 
-// reshare works out anew what each queued place will take from a key at the given level.
-func (ln *line) reshare(level rule.Level) {
-	if ln.unevenQueued == 0 {
-		return // each takes just its cost
-	}
-	ln.ahead = 0
-	for e := ln.queue.Front(); e != nil; e = e.Next() {
-		p := e.Value.(*place)
-		_, p.share = p.takeFrom(&level)
-		ln.ahead += p.share
-	}
-}
-
-// retry has the first queued call ask the store again now.
-func (ln *line) retry() {
-	if p := front(&ln.queue); p != nil {
-		ln.tryAt = math.MinInt64
+// askNow has the first call of q ask the store again at once.
+func (q *queue) askNow() {
+	if p := front(&q.places); p != nil {
+		q.askAt = math.MinInt64
 		p.nudge()
 	}
 }
 
+// reshare works out anew what each place will take from a key at the given level.
+func (q *queue) reshare(level rule.Level) {
+	if q.uneven == 0 {
+		return // each takes just its cost
+	}
+	q.tokens = 0
+	for p := range each(&q.places) {
+		_, p.share = p.takeFrom(&level)
+		q.tokens += p.share
+	}
+}
+
 // leads reports whether it falls to the queued place p to ask the store for its queue.
-func (p *place) leads() bool { return p == front(&p.line.queue) && !p.line.trying }
+func (p *place) leads() bool {
+	q := p.line.queueOf(&p.step)
+	return p == front(&q.places) && !q.asking
+}
 
 // askAt returns when the call of a queued place should next ask the store for its tokens.
 func (p *place) askAt() int64 {
@@ -77,7 +117,7 @@ func (p *place) askAt() int64 {
 	case p.asking:
 		return never
 	case p.leads():
-		return min(p.line.tryAt, p.turn)
+		return min(p.line.queueOf(&p.step).askAt, p.turn)
 	}
 	return p.turn // its hold ends then, and it needs an answer
 }
@@ -85,6 +125,7 @@ func (p *place) askAt() int64 {
 // A question asks the store to reserve the tokens of some places of one queue, in their order.
 type question struct {
 	line   *line
+	queue  *queue
 	leads  bool // the places are the first of the queue
 	places []*place
 	steps  []Step
@@ -92,8 +133,9 @@ type question struct {
 
 func (q *question) add(p *place, now int64) {
 	s := p.step.Request()
-	if s.Hold = max(p.turn-now, 0); !q.leads {
-		s.Ahead = q.line.ahead - p.share
+	s.Limit, s.Hold, s.Ahead = q.line.limit, max(p.turn-now, 0), q.line.aheadOf(&s)-p.share
+	if q.leads {
+		s.Ahead = q.line.aheadOf(&s) - q.queue.tokens
 	}
 	p.asking, q.places, q.steps = true, append(q.places, p), append(q.steps, s)
 }
@@ -107,10 +149,10 @@ func nextQuestion(places []place, now int64) *question {
 		if p.line == nil || p.step.Outcome != Queued || p.askAt() > now {
 			continue
 		}
-		q := &question{line: p.line, leads: p.leads()}
+		q := &question{line: p.line, queue: p.line.queueOf(&p.step), leads: p.leads()}
 		if q.add(p, now); q.leads {
-			q.line.trying, q.line.tryAt = true, never
-			for e := p.entry.Next(); e != nil && len(q.places) <= q.line.batch && !e.Value.(*place).asking; e = e.Next() {
+			q.queue.asking, q.queue.askAt = true, never
+			for e := p.entry.Next(); e != nil && len(q.places) <= q.queue.batch && !e.Value.(*place).asking; e = e.Next() {
 				q.add(e.Value.(*place), now)
 			}
 		}
@@ -120,44 +162,48 @@ func nextQuestion(places []place, now int64) *question {
 }
 
 // ask puts q to the store. Each of its places then has reserved its tokens, stays in
-// the queue, or is refused because other servers have taken the tokens it waited for.
+// the queue, or is refused because others have taken the tokens that it waited for.
 func (e *Engine) ask(ctx context.Context, q *question) {
-	err := e.inShared(ctx, Each, q.steps)
+	var err error
+	if e.Shared == nil {
+		e.InMemory(Each, q.steps)
+	} else {
+		err = e.inShared(ctx, Each, q.steps)
+	}
 
 	e.lines.mu.Lock()
-	ln, now := q.line, e.now()
-	tryAt, reserved := ln.tryAt, 0
-	var stays *Step // the first that is still queued
+	now, reserved := e.now(), 0
+	stale := q.queue.askAt != never // tokens have come back since q was put
+	var stays *Step                 // the first that is still queued
 	var due []settlement
 	for i, p := range q.places {
 		s := &q.steps[i]
 		p.asking = false
 		p.nudge()
 		if err == nil && s.Outcome == Queued && !p.abandoned {
-			tryAt, stays = min(tryAt, now+s.Wait-Horizon), cmp.Or(stays, s)
+			stays = cmp.Or(stays, s)
 			continue
 		}
-		ln.dropQueued(p)
+		q.line.dropQueued(p)
 		p.step, p.err, p.levelAt, p.turn = *s, err, now, now
 		if p.step.Waited = true; err == nil && s.Outcome == Charged {
 			reserved++
 			e.lines.join(p)
 		}
-		if p.abandoned {
-			tryAt = math.MinInt64 // the waits of those behind it were too long
-			if p.line != nil {
-				due = append(due, p.leave(now))
-			}
+		if stale = stale || p.abandoned; p.abandoned && p.line != nil {
+			due = append(due, p.leave(now))
 		}
 	}
 	if q.leads {
-		ln.trying, ln.batch = false, min(2*reserved+1, maxBatch)
-		if ln.retry(); stays != nil {
-			ln.tryAt = tryAt
-			ln.reshare(stays.Level)
+		q.queue.asking, q.queue.batch = false, min(2*reserved+1, maxBatch)
+		if q.queue.askNow(); stays != nil && !stale {
+			if q.queue.askAt = now + stays.Wait - stays.horizon(); q.queue.askAt <= now {
+				q.queue.askAt = now + askAgain
+			}
+			q.queue.reshare(stays.BehindQueue())
 		}
 	}
-	ln.closeIfEmpty()
+	q.line.closeIfEmpty()
 	e.lines.mu.Unlock()
 	e.settle(ctx, due)
 }

@@ -25,7 +25,8 @@ func (e *Engine) BoundRefund(ctx context.Context, s *Step, f *rule.Figures, then
 
 // GiveBack carries out a Refund or a Reset, and lets the calls that are held for its keys gain by it.
 func (e *Engine) GiveBack(ctx context.Context, op Op, steps []Step) error {
-	// The lines hear first. A call that joins one meanwhile can then only wait too long, never too little.
+	// Lines are updated before the keys are. A call that joins one in between finds the key
+	// emptier than it is about to be, so it can wait too long but never too little.
 	var due []settlement
 	if e.lines.open.Load() > 0 {
 		due = e.lines.giveBack(op, steps, e.now())
@@ -47,25 +48,35 @@ func (all *lines) giveBack(op Op, steps []Step, now int64) (due []settlement) {
 			continue
 		}
 		var surplus int64
-		if ln.serve(now); op == Reset {
-			ln.wipe()
-		} else if ln.reserved.Len() > 0 && ln.base.Limit() == &s.Limit.Rate {
-			// The key's debt includes the reserved tokens, which a refund must leave alone.
-			ln.advance(now)
-			s.Cost, s.Receipt = ln.base.Bound(s.Cost, s.Receipt)
-			ln.base.Refund(s.Cost, s.Receipt)
-			surplus = ln.moveUp(now)
+		if ln.serve(now); ln.reserved.Len() > 0 && ln.limit == s.Limit {
+			// The key's debt includes the reserved tokens, which must stay in it.
+			if ln.advance(now); op == Reset {
+				ln.base.Clear()
+				ln.tokens = 0
+				s.Cost = -ln.moveUp(now)
+			} else {
+				s.Cost, s.Receipt = ln.base.Bound(s.Cost, s.Receipt)
+				ln.base.Refund(s.Cost, s.Receipt)
+				surplus = ln.moveUp(now)
+			}
 		}
-		due = append(due, settlement{*s, ln, surplus})
+		due = append(due, ln.settlement(s, surplus))
 	}
 	return due
 }
 
 // A settlement brings a key into line with what its held calls now need.
 type settlement struct {
-	step    Step // names the key
-	line    *line
-	surplus int64 // see [line.moveUp]
+	line     *line
+	step     Step  // names the key, under the line's limit
+	surplus  int64 // see [line.moveUp]
+	newLimit bool  // the key must take on that limit, even if there is no surplus
+}
+
+func (ln *line) settlement(s *Step, surplus int64) settlement {
+	due := settlement{line: ln, step: s.Request(), surplus: surplus}
+	due.step.Limit, due.step.Receipt, due.step.Cost = ln.limit, rule.Unconditional, min(max(surplus, -surplus), rule.MaxTokens)
+	return due
 }
 
 // settle applies settlements to their keys. One that the store does not get is
@@ -73,14 +84,11 @@ type settlement struct {
 func (e *Engine) settle(ctx context.Context, due []settlement) {
 	var refunds, charges []Step
 	for i := range due {
-		s := due[i].step.Request()
-		switch surplus := due[i].surplus; {
-		case surplus > 0:
-			s.Cost, s.Receipt = min(surplus, rule.MaxTokens), rule.Unconditional
-			refunds = append(refunds, s)
-		case surplus < 0:
-			s.Cost = min(-surplus, rule.MaxTokens)
-			charges = append(charges, s)
+		switch d := &due[i]; {
+		case d.surplus > 0:
+			refunds = append(refunds, d.step)
+		case d.surplus < 0 || d.newLimit:
+			charges = append(charges, d.step)
 		}
 	}
 	_, _ = e.Run(ctx, Charge, charges)
@@ -89,6 +97,8 @@ func (e *Engine) settle(ctx context.Context, due []settlement) {
 	e.lines.mu.Lock()
 	defer e.lines.mu.Unlock()
 	for i := range due {
-		due[i].line.retry()
+		for _, q := range due[i].line.queues() {
+			q.askNow()
+		}
 	}
 }

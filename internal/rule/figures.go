@@ -71,9 +71,9 @@ type Receipt struct {
 	// draw, or is another store's.
 	From int64
 
-	// A refund from Until on gives nothing. For a fixed window Until is the end of
-	// the window. Otherwise Until and Slack are the state that the draw left, and a
-	// refund gives no more than that state still has in use.
+	// A refund from Until on gives nothing, because all of the draw's tokens are back by
+	// then. Under a continuous limit they come back one by one, so an earlier refund gives
+	// only those that a key which is full at Until, less Slack, still has in use.
 	Until, Slack int64
 }
 
@@ -90,9 +90,9 @@ func (f *Figures) Receipt(limit *Rate) Receipt {
 	return Receipt{From: f.at - ShortStep, Until: f.at + lasts, Slack: f.slack}
 }
 
-// Refundable takes the place of a receipt for a key whose limit was old at the draw
-// and is now that of l. It returns the whole tokens of f that would still be in use
-// under either limit, as the key may have refilled under each.
+// Refundable bounds a refund when the key's limit has changed since the draw, from old to
+// that of l. It is not known when the change came. So Refundable works out how many whole
+// tokens would still be in use under each of the two limits, and returns the lesser.
 func (f *Figures) Refundable(old *Rate, l *Level) int64 {
 	still := func(s State) int64 {
 		whole, _ := s.Rate.tokens(s.used(s.Rate.time(l.Now)))

@@ -80,8 +80,9 @@ func (l *Level) UsesMoreThan(o *Level) bool {
 	return l.used.over(o.used) > 0
 }
 
-// Wait returns how long it is until tokens are available, or 0 if they are now. If
-// they are more than the burst, the rest are counted as taken while they come.
+// Wait returns how long it is until tokens are available, or 0 if they are now.
+// Tokens may be more than the burst if they are for several calls in a queue: the wait is
+// then that of the last, given that each call takes its tokens as soon as they are there.
 func (l *Level) Wait(tokens int64) int64 {
 	r := l.rate
 	most := r.allButOne // that may be in use
@@ -170,6 +171,9 @@ func (l *Level) Bound(tokens int64, receipt Receipt) (int64, Receipt) {
 
 // Clear gives all of the key's tokens back.
 func (l *Level) Clear() { l.Load(State{}, l.limit, l.Now) }
+
+// Change puts l under another limit.
+func (l *Level) Change(limit *Rate) { l.Load(l.State(), limit, l.Now) }
 
 // Advance moves l on to when a timer of d nanoseconds fires.
 func (l *Level) Advance(d int64) { l.Load(l.State(), l.limit, l.Now.After(d)) }

@@ -18,6 +18,7 @@ var adjustments = []func(*world){
 	aRefundAfterAHoldGoesToTheWindowThatPaid,
 	aRefundShortensAnExcess,
 	aResetFillsOneKey,
+	aResetWorksWhileAKeyIsBlockedOrExempt,
 	aPeekUnderAnotherLimitChangesNothing,
 	tokensThatHaveRefilledAreNotRefundedToo,
 	aBusyKeyStillGetsItsRefund,
@@ -211,4 +212,13 @@ func aLongChainAndAShadowAreRefunded(w *world) {
 	}
 	w.refund(w.passes(draws...), draws[12], draws[3].Cost(1), draws[0])
 	w.Equal([]int{10, 7, 6}, []int{w.left(draws[12]), w.left(draws[3]), w.left(draws[4])})
+}
+
+func aResetWorksWhileAKeyIsBlockedOrExempt(w *world) {
+	b := w.Bucket("b", ratelimit.PerDay(5))
+	w.passes(b.For("blocked").Cost(5), b.For("exempt").Cost(5))
+	w.NoError(b.SetOverrides(map[string]ratelimit.Limit{"blocked": ratelimit.PerDay(0), "exempt": ratelimit.Unlimited}))
+	w.NoError(w.Reset(context.Background(), b.For("blocked"), b.For("exempt")))
+	w.NoError(b.SetOverrides(nil))
+	w.Equal([]int{5, 5}, []int{w.left(b.For("blocked")), w.left(b.For("exempt"))})
 }

@@ -3,6 +3,7 @@ package storetest
 import (
 	"context"
 	"slices"
+	"sync"
 	"testing/synctest"
 	"time"
 
@@ -31,7 +32,14 @@ var holds = []func(*world){
 	aLongLineIsServedInOrder,
 	aBatchBeyondTheHorizonIsDecidedOnArrival,
 	aBucketThatCountsRefusedCallsReservesNothingForThem,
-	aCallThatIsCancelledAfterAResetGivesNothingBack,
+	aResetGoesToTheCallsThatWait,
+	aRaisedLimitGoesToTheCallsThatWait,
+	aCancelledHoldDoesNotUndoALoweredLimit,
+	aCancelledChainDoesNotUndoAChangeInAnotherBucket,
+	aLiftedLimitLetsEveryHeldCallPass,
+	aHeldCallThatShedsHoldsNoOtherUp,
+	aHeldCallThatShedsLeavesItsShareOfAWindow,
+	callsThatArriveTogetherAreRefusedAtOnceOrPass,
 }
 
 func heldCallsKeepTheirPlaceInLine(w *world) {
@@ -276,12 +284,88 @@ func aBucketThatCountsRefusedCallsReservesNothingForThem(w *world) {
 	w.refused(sec, k.HoldUpTo(0))
 }
 
-func aCallThatIsCancelledAfterAResetGivesNothingBack(w *world) {
+func aResetGoesToTheCallsThatWait(w *world) {
 	k := w.key("b", ratelimit.PerSecond(5))
 	w.passes(k.Cost(5))
-	w.cancelled(func() {
-		w.NoError(w.Reset(context.Background(), k))
-		w.passes(k.Cost(5))
-	}, k.Cost(5).HoldUpTo(sec))
-	w.Zero(w.left(k))
+	first, second := w.start(k.Cost(4).HoldUpTo(5*sec)), w.start(k.Cost(4).HoldUpTo(5*sec))
+	w.NoError(w.Reset(context.Background(), k))
+	w.passedAfter(0, first)
+	w.refused(800*ms, k)
+	second.cancel()
+	w.Equal(1, w.left(k))
+}
+
+func aRaisedLimitGoesToTheCallsThatWait(w *world) {
+	for name, period := range map[string]time.Duration{"near": 4 * sec, "far": 15 * sec} {
+		b := w.Bucket(name, ratelimit.Per(1, period))
+		k := b.For("k").HoldUpTo(ratelimit.Forever)
+		w.passes(k)
+		first, second := w.start(k), w.start(k)
+		w.NoError(b.SetLimit(ratelimit.PerSecond(100).WithBurst(1)))
+		synctest.Wait()
+		later := w.start(k)
+		second.cancel()
+		w.Equal(100, w.passedAfter(10*ms, first).Limit().Count())
+		w.passedAfter(20*ms, later)
+		w.refused(10*ms, k.HoldUpTo(0))
+	}
+}
+
+func aCancelledHoldDoesNotUndoALoweredLimit(w *world) {
+	b := w.Bucket("b", ratelimit.PerSecond(100))
+	w.passes(b.For("k").Cost(100))
+	w.cancelled(func() { w.NoError(b.SetLimit(ratelimit.PerDay(100))) }, b.For("k").Cost(50).HoldUpTo(sec))
+	w.wait(2 * sec)
+	w.Zero(w.left(b.For("k")))
+}
+
+func aCancelledChainDoesNotUndoAChangeInAnotherBucket(w *world) {
+	b, slow := w.Bucket("b", ratelimit.PerSecond(100)), w.key("slow", ratelimit.PerMinute(1)).HoldUpTo(time.Minute)
+	w.passes(b.For("k").Cost(90), slow)
+	w.cancelled(func() { w.NoError(b.SetLimit(ratelimit.PerDay(100))) }, b.For("k").Cost(10), slow)
+	w.wait(2 * sec)
+	w.Equal(10, w.left(b.For("k")))
+}
+
+func aLiftedLimitLetsEveryHeldCallPass(w *world) {
+	b := w.Bucket("b", ratelimit.Per(1, 4*sec))
+	k := b.For("k").HoldUpTo(time.Minute)
+	w.passes(k)
+	near, far := w.start(k), w.start(k)
+	w.wait(sec)
+	w.NoError(b.SetOverrides(map[string]ratelimit.Limit{"k": ratelimit.Unlimited}))
+	w.passedAfter(sec, near)
+	w.passedAfter(sec, far)
+}
+
+func aHeldCallThatShedsHoldsNoOtherUp(w *world) {
+	k := w.key("b", ratelimit.PerSecond(10).WithBurst(600)).HoldUpTo(time.Minute)
+	w.passes(k.Cost(600))
+	prefetch := w.start(k.ShedBelow(0.2))
+	w.LessOrEqual(w.passes(k).Held, 200*ms)
+	<-prefetch.done
+	w.InDelta(12.15, prefetch.took.Seconds(), 0.06)
+}
+
+func aHeldCallThatShedsLeavesItsShareOfAWindow(w *world) {
+	k := w.key("b", ratelimit.PerMinute(100).FixedWindow())
+	w.passes(k.Cost(80))
+	prefetch := w.start(k.ShedBelow(0.2).HoldUpTo(time.Minute))
+	w.Equal(20, w.passing(30, k))
+	w.Equal(99, w.passedAfter(time.Minute, prefetch).Remaining)
+}
+
+func callsThatArriveTogetherAreRefusedAtOnceOrPass(w *world) {
+	k := w.key("b", ratelimit.PerSecond(10)).HoldUpTo(8 * sec)
+	decisions := make([]ratelimit.Decision, 300)
+	var wg sync.WaitGroup
+	for i := range decisions {
+		wg.Go(func() { decisions[i], _ = w.Take(context.Background(), k) })
+	}
+	wg.Wait()
+	refused := slices.DeleteFunc(decisions, func(d ratelimit.Decision) bool { return d.Allowed })
+	w.Len(refused, 210)
+	for _, d := range refused {
+		w.Equal([]time.Duration{0, 8100 * ms}, []time.Duration{d.Held, d.RetryAfter})
+	}
 }

@@ -56,7 +56,7 @@ func (t *Table) Load(hash uint64, level *rule.Level, limit *rule.Rate, now *rule
 // holds. It reports whether the caller must call Upkeep once it holds no lock.
 func (t *Table) Save(hash uint64, level *rule.Level, at Cursor) (upkeep bool) {
 	switch state, sl := level.State(), at.slot; {
-	case sl == nil || sl.hash != hash|1: // saving another key since Load may have moved this one
+	case sl == nil || sl.hash != hash|1 || state.Next != nil: // the key is new, has moved since Load, or needs other rates
 		t.insert(hash, level)
 	case sl.full != state.Full || sl.slack() != state.Slack: // a needless write would take the cache line from other cores
 		sl.set(state, sl.index())
