@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/fleet"
 	"github.com/ratelimit/ratelimit/internal/key"
 	"github.com/ratelimit/ratelimit/internal/response"
 	"github.com/ratelimit/ratelimit/internal/rule"
@@ -64,7 +65,10 @@ func ownerOf(limit *engine.Limit) *bucketLimit { return limit.Owner.(*bucketLimi
 // A BucketOption configures a [Bucket] as [Limiter.Bucket] declares it.
 type BucketOption func(*bucketSettings)
 
-type bucketSettings struct{ countRefused, shadow, batched bool }
+type bucketSettings struct {
+	countRefused, shadow, batched bool
+	shared                        fleet.BucketSettings
+}
 
 // CountRefused makes a bucket keep its charge when a later bucket in the same call
 // refuses, or when the call is cancelled while it is held for another bucket. By
@@ -88,7 +92,10 @@ func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket
 	unprintable := func(r rune) bool { return r < ' ' || r > '~' }
 	need(strings.TrimSpace(name) != "" && len(name) <= 64 && !strings.ContainsFunc(name, unprintable),
 		`bucket name %q: write 1 to 64 printable ASCII characters, as in "send"`, name)
-	var s bucketSettings
+	s := bucketSettings{shared: fleet.BucketSettings{Owner: ":" + name}}
+	if l.failClosed {
+		s.shared.InOutage = fleet.Fail
+	}
 	for _, opt := range opts {
 		need(opt != nil, "bucket %q: a BucketOption is nil: leave it out", name)
 		opt(&s)
@@ -104,7 +111,10 @@ func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket
 	l.mu.Lock()
 	taken := l.names[name]
 	if !taken {
-		b.bit = 1 << (len(l.buckets) % 64)
+		b.engine.Index, b.bit = len(l.buckets), 1<<(len(l.buckets)%64)
+		if l.server != nil {
+			l.server.Declare(s.shared)
+		}
 		l.names[name], l.buckets = true, append(l.buckets, b)
 	}
 	l.mu.Unlock()

@@ -3,7 +3,7 @@ package ratelimit_test
 import (
 	"testing"
 
-	"github.com/ratelimit/ratelimit/internal/storetest"
+	"github.com/ratelimit/ratelimit/internal/conformance"
 )
 
-func TestTheStoreInMemoryConforms(t *testing.T) { storetest.Run(t, storetest.Memory) }
+func TestTheStoreInMemoryConforms(t *testing.T) { conformance.Run(t, conformance.Memory) }

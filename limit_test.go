@@ -15,7 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/storetest"
+	"github.com/ratelimit/ratelimit/internal/conformance"
 )
 
 var spellings = map[ratelimit.Limit][]string{ // the first is the one that is printed
@@ -92,8 +92,8 @@ func TestLimitsAtTheEdgeOfTheRangeAreValid(t *testing.T) {
 }
 
 func TestEveryLimitSurvivesItsText(t *testing.T) {
-	storetest.Check(t, func(t *rapid.T) {
-		want := storetest.Limits.Draw(t, "limit")
+	conformance.Check(t, func(t *rapid.T) {
+		want := conformance.Limits.Draw(t, "limit")
 		got, err := ratelimit.ParseLimit(want.String())
 		require.NoError(t, err)
 		require.Equal(t, want, got)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/fleet"
 	"github.com/ratelimit/ratelimit/internal/response"
 	"github.com/ratelimit/ratelimit/internal/route"
 )
@@ -23,6 +24,7 @@ type Limiter struct {
 	engine engine.Engine
 	settings
 	reporter response.Reporter
+	server   *fleet.Server // nil for counts in memory
 
 	mu      sync.Mutex // guards buckets and names
 	buckets []*Bucket
@@ -30,6 +32,8 @@ type Limiter struct {
 
 	proxyWarned atomic.Bool // that requests come through a proxy which is not trusted
 	faultLog    throttle    // of the line about requests that are answered 500
+	causeLog    throttle    // of the line about a new cause of an outage
+	debtLog     throttle    // of the line about use that will not be charged to the store
 }
 
 // An Option configures a [Limiter] as [New] makes it. An option that is given a value
@@ -122,8 +126,8 @@ func (l *Limiter) Buckets() []*Bucket {
 // the exception. Draws for the same bucket and key add up.
 //
 // A refusal is not an error. An error means that no decision was made: ctx is
-// done, a draw is not valid, there are more than 1,000 draws, or the store is
-// down and [WithFailClosed] is set.
+// done, a draw is not valid, there are more than 1,000 draws, or a shared store
+// is unavailable; see [ErrUnavailable].
 func (l *Limiter) Take(ctx context.Context, draws ...Draw) (d Decision, err error) {
 	_, err = l.decide(ctx, engine.Take, draws, &d)
 	return d, err

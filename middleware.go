@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
@@ -43,9 +44,15 @@ func (rule Rule) On(patterns ...string) Rule {
 
 // PerIP returns middleware that applies limit to each client address, in a bucket
 // named "ip" of a new limiter. Behind a proxy, pass [WithTrustedProxies].
+//
+// In a shared store, two of these share their counts only if their limits are the same. For
+// counts of your own choosing, declare a [Bucket] with a name.
 func PerIP(limit Limit, opts ...Option) func(http.Handler) http.Handler {
 	l := New(opts...)
-	return l.Middleware(l.Bucket("ip", limit).By(l.ClientIP))
+	byLimit := func(s *bucketSettings) {
+		s.shared.Owner, s.shared.Formerly = "@"+strings.ReplaceAll(limit.String(), " ", "_"), s.shared.Owner
+	}
+	return l.Middleware(l.Bucket("ip", limit, byLimit).By(l.ClientIP))
 }
 
 // Middleware returns middleware that calls [Limiter.Admit] with the draws of

@@ -10,7 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/storetest"
+	"github.com/ratelimit/ratelimit/internal/conformance"
 )
 
 // A handClock is a fake clock that costs nothing to move.
@@ -20,7 +20,7 @@ func (c *handClock) Now() time.Time                     { return c.now }
 func (*handClock) After(time.Duration) <-chan time.Time { return nil }
 
 func TestDecisionsMatchXTimeRateOnForwardTime(t *testing.T) {
-	storetest.Check(t, func(t *rapid.T) {
+	conformance.Check(t, func(t *rapid.T) {
 		// Whole rates and steps of 1/64 s keep the oracle's floats exact.
 		perSecond, burst := rapid.IntRange(1, 200).Draw(t, "rate"), rapid.IntRange(1, 100).Draw(t, "burst")
 		c := &handClock{noon}

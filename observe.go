@@ -43,7 +43,7 @@ const (
 	EventRefused                           // a bucket refused, for Reason
 	EventWouldRefuse                       // a [Shadow] bucket would have refused, for Reason
 	EventDeclared                          // Bucket was declared
-	EventForgotten                         // Bucket forgot Keys keys at its bound
+	EventForgotten                         // Bucket forgot Keys keys, or what they used in an outage, at its bound
 	EventStoreCall                         // a call waited Duration for the shared store, and got Err
 	EventFallback                          // a call was decided in memory, because of Err
 	EventFailedClosed                      // a call was not decided, because of Err
@@ -114,7 +114,7 @@ func (e Event) LogValue() slog.Value {
 // String returns the same as LogValue, so that printing an event leaves out the key too.
 func (e Event) String() string { return e.LogValue().String() }
 
-// WithObserver calls observe for each [Event]. It runs on the goroutine of the call
+// WithObserver calls observe for each [Event]. It mostly runs on the goroutine of the call
 // that caused the event, so it must be quick and safe for concurrent use. It may call
 // the limiter. A limiter may have several observers.
 func WithObserver(observe func(Event)) Option {
@@ -245,3 +245,5 @@ func (t *throttle) due(now rule.Time) bool {
 	next := t.next.Load()
 	return now.Mono >= next && t.next.CompareAndSwap(next, now.Mono+int64(time.Minute))
 }
+
+func (t *throttle) reset() { t.next.Store(0) }

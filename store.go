@@ -4,32 +4,122 @@ import (
 	"context"
 	"time"
 
+	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/fleet"
+	"github.com/ratelimit/ratelimit/internal/link"
 )
 
-// A Store keeps counts that many servers share. Package redisstore has one.
-// Other packages cannot implement it.
-type Store interface{ fleet.Store }
+// A Store keeps values that many servers share. Package redisstore has one, and package
+// storetest checks one of your own.
+//
+// A store does no arithmetic and need not know what its values mean. The library encodes
+// them, hashes their keys, sends calls that wait together in one Update, repeats an Update
+// safely after its connection broke, and decides when the store is down.
+//
+// All limiters and caches that are given the same Store share one queue to it, so make
+// it a pointer.
+type Store interface {
+	// Update reads keys and the store's clock, calls change with them, and writes what
+	// that returns. No other write to those keys may come between the read and the write.
+	// After a conflict, Update may read again and call change again.
+	//
+	// The keys are distinct. Change gets a value for each, in order, which is empty if there
+	// is none or it has expired. It neither modifies nor keeps them.
+	//
+	// Update is called from several goroutines at once. It should return soon after ctx ends.
+	Update(ctx context.Context, keys []string, change func(now time.Time, values [][]byte) []Write) error
 
-// ErrUnavailable is wrapped by the error of a call that needed the shared store
-// while it was down; see [WithFailClosed].
-var ErrUnavailable = fleet.ErrUnavailable
+	// Settings says how the library is to use the store. It is called once.
+	Settings() StoreSettings
+}
 
-// WithStore keeps the counts in a store that servers share, instead of in
-// memory. Buckets of the same name then share their counts. While the store is
-// down, each server limits from its own memory.
+// A Write is a new value for one of the keys of [Store.Update].
+type Write = struct {
+	Index int    // of the key
+	Value []byte // any bytes, or none
+
+	// TTL is how long the store must keep the value, which is at least a millisecond. It may
+	// keep it for somewhat longer.
+	TTL time.Duration
+}
+
+// StoreSettings say how the library uses a [Store]. The zero value suits a store on one server.
+type StoreSettings = struct {
+	// Prefix starts every key. Services that must not share counts need different prefixes.
+	Prefix string
+
+	// Secret keys the hash that stands for a user's key, so that a reader of the store cannot
+	// find an address by trying them all. Every server needs the same.
+	Secret []byte
+
+	// Timeout is how long the store may send nothing, while a call waits for it, before it
+	// is taken to be down. The default is 500 ms.
+	Timeout time.Duration
+
+	// Node is for a store that spreads its keys over several nodes. Each key has a group, which
+	// is the text in braces after its prefix, and Node names the node that holds a group. The
+	// keys of one Update then all have the same group, and each node has its own outages.
+	//
+	// If Node is nil or returns "", an Update may have any keys. Node must not block.
+	Node func(group string) string
+}
+
+var (
+	// ErrUnavailable is wrapped by the error of a call that needed the shared store and got
+	// no decision from it. Either the store was down and the call was set to fail then, or
+	// the call waited 2 s behind others.
+	ErrUnavailable = fleet.ErrUnavailable
+
+	// ErrNotTogether is for a [Store] to return from Update if it cannot change those keys
+	// atomically at the moment, and has written nothing. The library then tries with fewer.
+	ErrNotTogether = link.ErrNotTogether
+)
+
+// Connecting is for a [Store] that may have to wait for a connection. In Update, call it with
+// Update's ctx before the wait, and call connected just before sending. The time in between
+// has 2 s of its own, on top of the timeout. If ctx has ended by then, send nothing.
+func Connecting(ctx context.Context) (connected func()) { return link.Connecting(ctx) }
+
+// WithStore keeps the counts in a store that servers share, instead of in memory. Buckets
+// of the same name then share their counts. For when the store is down, see [InOutage].
 func WithStore(store Store) Option {
 	need(store != nil, "WithStore(nil): leave the option out to count in memory")
 	return func(s *settings) { s.store = store }
 }
 
-// WithFailClosed makes calls fail while the shared store is down, instead of being
-// limited from memory. They return [ErrUnavailable], which over HTTP is a 503.
+// An OutageMode says what a bucket does while its shared store is down; see [InOutage].
+type OutageMode uint8
+
+// The outage modes. In the first two, each server goes on from the last state that it saw of
+// a key, and charges the store with what was used once that is back.
+const (
+	// OutageWhole lets each server allow the whole limit. No client under its limit is
+	// refused, but one that reaches every server can get the limit from each.
+	OutageWhole = OutageMode(fleet.Whole)
+
+	// OutageSplit gives each server an equal share of the limit, of at least one token. The
+	// fleet keeps to the limit, but a client that stays with one server is refused early.
+	OutageSplit = OutageMode(fleet.Split)
+
+	// OutageFail makes calls fail with [ErrUnavailable], which over HTTP is a 503.
+	OutageFail = OutageMode(fleet.Fail)
+)
+
+// InOutage chooses what a bucket does while its shared store is down. By default that is
+// [OutageWhole] for a limit that fills within a minute, and [OutageSplit] for a slower one,
+// such as a quota or a login limit.
+func InOutage(mode OutageMode) BucketOption {
+	need(OutageWhole <= mode && mode <= OutageFail, "InOutage(%d): pass one of the Outage constants", mode)
+	return func(s *bucketSettings) { s.shared.InOutage = fleet.Mode(mode) }
+}
+
+// WithFailClosed makes [OutageFail] the default of all the limiter's buckets.
 func WithFailClosed() Option { return func(s *settings) { s.failClosed = true } }
 
 func (l *Limiter) connectStore() {
 	if l.store != nil {
-		l.engine.Shared = fleet.New(l.store, &l.engine, l.failClosed, storeEvents{l})
+		l.server = fleet.New(l.store, &l.engine, l.maxKeys, storeEvents{l})
+		l.engine.Shared = l.server
 	}
 }
 
@@ -38,7 +128,7 @@ func (l *Limiter) resolution() time.Duration {
 	if l.store == nil {
 		return time.Nanosecond
 	}
-	return l.store.Resolution()
+	return time.Microsecond
 }
 
 // storeEvents passes what happens with the store on to the observers and the log.
@@ -61,7 +151,22 @@ func (e storeEvents) Down(err error) {
 	e.l.notify(Event{Kind: EventStoreDown, Err: err})
 }
 
+func (e storeEvents) StillDown(err error) {
+	if e.l.causeLog.due(e.l.engine.Clock.Now()) {
+		e.l.log().Error("ratelimit: the store is still unavailable, now for another reason", "error", err)
+	}
+}
+
 func (e storeEvents) Up() {
+	e.l.causeLog.reset()
 	e.l.log().Info("ratelimit: the store is available again")
 	e.l.notify(Event{Kind: EventStoreUp})
+}
+
+func (e storeEvents) Forgot(bucket *engine.Bucket, keys int) {
+	b := e.l.Buckets()[bucket.Index]
+	e.l.notify(Event{Kind: EventForgotten, Bucket: b, Keys: keys})
+	if e.l.debtLog.due(e.l.engine.Clock.Now()) {
+		e.l.log().Warn("ratelimit: too many keys were used during the outage, so the smallest uses will not be charged to the store", "bucket", b.Name())
+	}
 }

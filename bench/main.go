@@ -39,6 +39,9 @@ var sections = []section{
 
 func main() {
 	flag.Parse()
+	if *relayFor != "" {
+		relay(flag.Arg(0), *relayFor)
+	}
 	slog.SetLogLoggerLevel(slog.LevelError) // floods of keys are on purpose
 	pattern := must(regexp.Compile(*only))
 	if *profile != "" {

@@ -18,9 +18,6 @@ import (
 	"github.com/ratelimit/ratelimit/redisstore/internal/redistest"
 )
 
-// slowly returns a limit that refills too slowly to matter in a test.
-func slowly(burst int) ratelimit.Limit { return ratelimit.PerDay(1).WithBurst(burst) }
-
 // A fleet is several servers with the same batched bucket.
 type fleet struct {
 	servers []*server
@@ -28,23 +25,23 @@ type fleet struct {
 	exact   func() int // what the store has left
 }
 
-func newFleet(t *testing.T, n int, limit ratelimit.Limit) *fleet {
+// onFleet runs test in fake time.
+func onFleet(t *testing.T, n int, limit ratelimit.Limit, test func(*testing.T, *fleet)) {
 	t.Helper()
-	client := redistest.Start(t, servertest.Redis).Client()
-	f := new(fleet)
-	for range n {
-		s := newServer(t, redisstore.New(client, patient), ratelimit.WithFailClosed())
-		f.servers, f.buckets = append(f.servers, s), append(f.buckets, s.Bucket("b", limit, ratelimit.Batched()))
-	}
-	reader := newServer(t, redisstore.New(client, patient))
-	k := reader.Bucket("b", limit).For("k")
-	f.exact = func() int {
-		for _, s := range f.servers {
-			s.store.Settle()
+	inFakeTime(t, func(t *testing.T, connect func() *redisstore.Store) {
+		f := new(fleet)
+		for range n {
+			s := newServer(t, connect(), ratelimit.WithFailClosed())
+			f.servers, f.buckets = append(f.servers, s), append(f.buckets, s.Bucket("b", limit, ratelimit.Batched()))
 		}
-		return reader.left(k)
-	}
-	return f
+		reader := newServer(t, connect())
+		k := reader.Bucket("b", limit).For("k")
+		f.exact = func() int {
+			time.Sleep(time.Second) // idle servers give their loans back
+			return reader.left(k)
+		}
+		test(t, f)
+	})
 }
 
 // run makes n calls from 8 goroutines, most of them on the first few servers.
@@ -79,13 +76,14 @@ func TestBatchedServersRefuseNothingUnderTheLimitAndLittleGetsPastIt(t *testing.
 	const burst = 10_800
 	for _, n := range []int{2, 8, 48} {
 		t.Run(fmt.Sprint(n, " servers"), func(t *testing.T) {
-			f := newFleet(t, n, slowly(burst))
-			assert.Equal(t, burst, f.run(burst, plain))
-			local := burst - f.trips()
-			assert.Greater(t, local, burst/3, "many calls need no round trip")
-			past := f.run(burst, plain)
-			assert.LessOrEqual(t, past, burst/40)
-			t.Logf("%d of %d answered locally; %d past the limit", local, burst, past)
+			onFleet(t, n, slowly(burst), func(t *testing.T, f *fleet) {
+				assert.Equal(t, burst, f.run(burst, plain))
+				local := burst - f.trips()
+				assert.Greater(t, local, burst/3, "many calls need no round trip")
+				past := f.run(burst, plain)
+				assert.LessOrEqual(t, past, burst/40)
+				t.Logf("%d of %d answered locally; %d past the limit", local, burst, past)
+			})
 		})
 	}
 }
@@ -93,139 +91,149 @@ func TestBatchedServersRefuseNothingUnderTheLimitAndLittleGetsPastIt(t *testing.
 func TestLittleGetsPastABatchedLimitThatRefills(t *testing.T) {
 	const burst = 4000
 	for _, n := range []int{2, 8, 48} {
-		f := newFleet(t, n, ratelimit.PerSecond(burst))
-		start, passed := time.Now(), 0
-		for calls := 0; calls-passed < 5*burst && calls < 50*burst; calls += burst {
-			passed += f.run(burst, plain)
-		}
-		assert.LessOrEqual(t, float64(passed), burst*(1.025+time.Since(start).Seconds()), n)
+		onFleet(t, n, ratelimit.PerSecond(burst), func(t *testing.T, f *fleet) {
+			start, passed := time.Now(), 0
+			for range 12 {
+				passed += f.run(burst/2, plain)
+				time.Sleep(130 * time.Millisecond)
+			}
+			assert.LessOrEqual(t, float64(passed), burst*(1.025+time.Since(start).Seconds()), n)
+		})
 	}
 }
 
 func TestOneBatchedServerIsExactAndRarelyAsks(t *testing.T) {
-	f := newFleet(t, 1, slowly(10_800))
-	s, k := f.servers[0], f.buckets[0].For("k")
-	for i := range 10_800 {
-		require.Equal(t, 10_799-i, s.take(k).Remaining)
-	}
-	assert.Less(t, f.trips(), 10_800/15)
-	assert.False(t, s.take(k).Allowed)
+	onFleet(t, 1, slowly(10_800), func(t *testing.T, f *fleet) {
+		s, k := f.servers[0], f.buckets[0].For("k")
+		for i := range 10_800 {
+			require.Equal(t, 10_799-i, s.take(k).Remaining)
+		}
+		assert.Less(t, f.trips(), 10_800/15)
+		assert.False(t, s.take(k).Allowed)
+	})
 }
 
 func TestSettlingSpendsExactlyWhatWasUsed(t *testing.T) {
-	f := newFleet(t, 1, slowly(10_800))
-	for i := range 10 {
-		f.buckets[0].Allow("k")
-		assert.Equal(t, 10_799-i, f.exact())
-	}
-	assert.Equal(t, 800, f.run(800, plain))
-	assert.Equal(t, 10_800-810, f.exact())
+	onFleet(t, 1, slowly(10_800), func(t *testing.T, f *fleet) {
+		for i := range 10 {
+			f.buckets[0].Allow("k")
+			assert.Equal(t, 10_799-i, f.exact())
+		}
+		assert.Equal(t, 800, f.run(800, plain))
+		assert.Equal(t, 10_800-810, f.exact())
+	})
 }
 
 func TestAnIdleServerGivesItsLoanBack(t *testing.T) {
-	f := newFleet(t, 2, slowly(10_800))
-	assert.Equal(t, 20, f.servers[0].passing(20, f.buckets[0].For("k")))
-	other := f.buckets[1].For("k")
-	require.Less(t, f.servers[1].left(other), 10_780)
-	servertest.Await(t, "the loan to be settled", func() bool { return f.servers[1].left(other) == 10_780 })
+	onFleet(t, 2, slowly(10_800), func(t *testing.T, f *fleet) {
+		assert.Equal(t, 20, f.servers[0].passing(20, f.buckets[0].For("k")))
+		other := f.buckets[1].For("k")
+		require.Less(t, f.servers[1].left(other), 10_780)
+		time.Sleep(time.Second)
+		assert.Equal(t, 10_780, f.servers[1].left(other))
+	})
 }
 
 func TestASmallBatchedBucketIsExact(t *testing.T) {
-	f := newFleet(t, 8, slowly(100))
-	assert.Equal(t, 100, f.run(400, plain))
+	onFleet(t, 8, slowly(100), func(t *testing.T, f *fleet) {
+		assert.Equal(t, 100, f.run(400, plain))
+	})
 }
 
 func TestSheddingInABatchedBucketKeepsTheReserve(t *testing.T) {
-	f := newFleet(t, 8, slowly(8000))
-	shed := f.run(8000, func(d ratelimit.Draw) ratelimit.Draw { return d.ShedBelow(0.2) })
-	assert.GreaterOrEqual(t, shed, 6400)
-	assert.LessOrEqual(t, shed, 6400+8000/40)
-	assert.Equal(t, 8000-shed, f.exact())
-
-	one := newFleet(t, 1, slowly(8000))
-	assert.Equal(t, 6400, one.servers[0].passing(8000, one.buckets[0].For("k").ShedBelow(0.2)))
-	assert.Equal(t, 1600, one.servers[0].passing(8000, one.buckets[0].For("k")))
+	onFleet(t, 8, slowly(8000), func(t *testing.T, f *fleet) {
+		shed := f.run(8000, func(d ratelimit.Draw) ratelimit.Draw { return d.ShedBelow(0.2) })
+		assert.GreaterOrEqual(t, shed, 6400)
+		assert.LessOrEqual(t, shed, 6400+8000/40)
+		assert.Equal(t, 8000-shed, f.exact())
+	})
+	onFleet(t, 1, slowly(8000), func(t *testing.T, one *fleet) {
+		assert.Equal(t, 6400, one.servers[0].passing(8000, one.buckets[0].For("k").ShedBelow(0.2)))
+		assert.Equal(t, 1600, one.servers[0].passing(8000, one.buckets[0].For("k")))
+	})
 }
 
 func TestABatchedBucketHolds(t *testing.T) {
-	f := newFleet(t, 1, ratelimit.PerMinute(10_800))
-	s, k := f.servers[0], f.buckets[0].For("k")
-	require.NoError(t, s.Charge(t.Context(), k.Cost(10_800)))
-	require.False(t, s.take(k.Cost(180)).Allowed)
-	d := s.take(k.Cost(180).HoldUpTo(time.Second))
-	assert.True(t, d.Allowed)
-	assert.Positive(t, d.Held)
+	onFleet(t, 1, ratelimit.PerMinute(10_800), func(t *testing.T, f *fleet) {
+		s, k := f.servers[0], f.buckets[0].For("k")
+		require.NoError(t, s.Charge(t.Context(), k.Cost(10_800)))
+		require.False(t, s.take(k.Cost(180)).Allowed)
+		d := s.take(k.Cost(180).HoldUpTo(time.Second))
+		assert.True(t, d.Allowed)
+		assert.Positive(t, d.Held)
+	})
 }
 
 func TestARefusedChainNeitherSpendsNorLosesALoan(t *testing.T) {
 	for name, opts := range map[string][]ratelimit.BucketOption{"exact": nil, "batched": {ratelimit.Batched()}} {
-		f := newFleet(t, 1, slowly(10_800))
-		s, k := f.servers[0], f.buckets[0].For("k")
-		other := s.Bucket(name, slowly(1), opts...)
-		for i := range 20 {
-			once := other.For(fmt.Sprint(i))
-			require.NoError(t, s.Charge(t.Context(), once))
-			chain := [][]ratelimit.Draw{{k, once}, {once, k}}[i%2]
-			assert.Equal(t, 30, s.passing(30, k))
-			assert.Zero(t, s.passing(2, chain...))
-			assert.Equal(t, 5, s.passing(5, k))
-		}
-		servertest.Await(t, "the loans to be settled", func() bool { return f.exact() >= 10_800-700 })
-		assert.Equal(t, 10_800-700, f.exact(), name)
+		onFleet(t, 1, slowly(10_800), func(t *testing.T, f *fleet) {
+			s, k := f.servers[0], f.buckets[0].For("k")
+			other := s.Bucket(name, slowly(1), opts...)
+			for i := range 20 {
+				once := other.For(fmt.Sprint(i))
+				require.NoError(t, s.Charge(t.Context(), once))
+				chain := [][]ratelimit.Draw{{k, once}, {once, k}}[i%2]
+				assert.Equal(t, 30, s.passing(30, k))
+				assert.Zero(t, s.passing(2, chain...))
+				assert.Equal(t, 5, s.passing(5, k))
+			}
+			assert.Equal(t, 10_800-700, f.exact(), name)
+		})
 	}
 }
 
 func TestALoanIsNotSpentAfterHalfASecond(t *testing.T) {
-	f := newFleet(t, 1, slowly(10_800))
-	s, k := f.servers[0], f.buckets[0].For("k")
-	s.passing(2, k)
-	s.store.Age(500 * time.Millisecond)
-	s.take(k)
-	assert.Equal(t, 3, f.trips())
+	onFleet(t, 1, slowly(10_800), func(t *testing.T, f *fleet) {
+		s, k := f.servers[0], f.buckets[0].For("k")
+		s.passing(2, k)
+		time.Sleep(500 * time.Millisecond)
+		s.take(k)
+		assert.Equal(t, 3, f.trips())
+	})
 }
 
 func TestNoLoanIsMadeNearEmptyOrNearAThreshold(t *testing.T) {
 	for used, share := range map[int]float64{7800: 0, 6200: 0.2} {
-		f := newFleet(t, 1, slowly(8000))
-		s, k := f.servers[0], f.buckets[0].For("k")
-		require.NoError(t, s.Charge(t.Context(), k.Cost(used)))
-		s.take(k.ShedBelow(share))
-		assert.Equal(t, 100, s.passing(100, k))
-		assert.Equal(t, 102, f.trips())
+		onFleet(t, 1, slowly(8000), func(t *testing.T, f *fleet) {
+			s, k := f.servers[0], f.buckets[0].For("k")
+			require.NoError(t, s.Charge(t.Context(), k.Cost(used)))
+			s.take(k.ShedBelow(share))
+			assert.Equal(t, 100, s.passing(100, k))
+			assert.Equal(t, 102, f.trips())
+		})
 	}
 }
 
 func TestACallerWhoGivesUpLosesNoLoan(t *testing.T) {
-	client := redistest.Start(t, servertest.Redis).Client()
-	tap, s := tapped(client), newServer(t, redisstore.New(client, patient))
+	srv := redistest.Start(t, servertest.Redis)
+	s := newServer(t, redisstore.New(srv.Client(), patient))
 	k := s.Bucket("b", slowly(10_800), ratelimit.Batched()).For("k")
 	s.take(k)
-	ctx, cancel := context.WithCancel(t.Context())
-	tap.gate.Lock()
-	var wg sync.WaitGroup
-	wg.Go(func() { _, _ = s.Take(ctx, k) })
-	servertest.Await(t, "the call to be sent", func() bool { return tap.trips.Load() == 2 })
-	cancel()
-	tap.gate.Unlock()
-	wg.Wait()
-	servertest.Await(t, "the call to be counted", func() bool { return s.left(k) < 10_799 })
+	thaw := srv.Freeze()
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	defer cancel()
+	context.AfterFunc(ctx, thaw)
+	_, err := s.Take(ctx, k)
+	require.NoError(t, err)
 	assert.Equal(t, 10_798, s.left(k))
 }
 
 func TestAFloodOnARefusedKeyHardlyReachesTheStore(t *testing.T) {
-	f := newFleet(t, 2, slowly(1000))
-	s, k := f.servers[0], f.buckets[0].For("k")
-	s.take(k.Cost(1000))
-	assert.Zero(t, s.passing(20_000, k))
-	assert.Less(t, f.trips(), 50)
-	assert.InDelta(t, 24*time.Hour, s.take(k).RetryAfter, float64(time.Minute))
+	onFleet(t, 2, slowly(1000), func(t *testing.T, f *fleet) {
+		s, k := f.servers[0], f.buckets[0].For("k")
+		s.take(k.Cost(1000))
+		assert.Zero(t, s.passing(20_000, k))
+		assert.Less(t, f.trips(), 50)
+		assert.InDelta(t, 24*time.Hour, s.take(k).RetryAfter, float64(time.Minute))
 
-	require.NoError(t, f.buckets[0].SetLimit(slowly(1001)))
-	assert.Equal(t, 1, s.passing(5, k), "a raise applies at once")
-	require.NoError(t, s.Reset(t.Context(), k))
-	assert.True(t, s.take(k.Cost(1001)).Allowed, "and so does a reset on this server")
+		require.NoError(t, f.buckets[0].SetLimit(slowly(1001)))
+		assert.Equal(t, 1, s.passing(5, k), "a raise applies at once")
+		require.NoError(t, s.Reset(t.Context(), k))
+		assert.True(t, s.take(k.Cost(1001)).Allowed, "and so does a reset on this server")
 
-	require.False(t, s.take(k).Allowed)
-	require.NoError(t, f.servers[1].Reset(t.Context(), f.buckets[1].For("k")))
-	servertest.Await(t, "a reset on another server to apply", func() bool { return s.take(k).Allowed })
+		require.False(t, s.take(k).Allowed)
+		require.NoError(t, f.servers[1].Reset(t.Context(), f.buckets[1].For("k")))
+		time.Sleep(750 * time.Millisecond)
+		assert.True(t, s.take(k).Allowed, "a reset on another server applies")
+	})
 }

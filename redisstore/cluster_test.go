@@ -25,7 +25,7 @@ func TestOnACluster(t *testing.T) {
 				s.take(b.For("{same}" + strconv.Itoa(i)))
 			}
 			for _, n := range nodes {
-				assert.InDelta(t, 100, n.Admin.DBSize(t.Context()).Val(), 40)
+				assert.InDelta(t, 100, len(counts(t, n)), 40)
 			}
 		})
 		t.Run("keys with the same first part take one round trip", func(t *testing.T) {
@@ -87,8 +87,12 @@ func TestOnACluster(t *testing.T) {
 				}
 			}
 			assert.Equal(t, 4, s.passing(9, b.For("app", "old"), b.For("app", "new")))
-			assert.Equal(t, 9, s.saw(ratelimit.EventFallback))
-			assert.Zero(t, s.saw(ratelimit.EventStoreDown))
+			s.neverFellBack()
+			fresh := newServer(t, redisstore.New(client, patient))
+			b = fresh.Bucket("moving", ratelimit.PerDay(5))
+			assert.Zero(t, fresh.passing(9, b.For("app", "new"), b.For("app", "old")))
+			assert.Equal(t, 1, fresh.passing(9, b.For("app", "new")))
+			fresh.neverFellBack()
 		})
 		t.Run("a node that is down takes only its own keys with it", func(t *testing.T) {
 			s := newServer(t, redisstore.New(client, hasty))

@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"context"
+	"encoding/binary"
 	"slices"
 	"strings"
 	"time"
@@ -9,32 +10,35 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// NewOnTestClock returns a store whose script takes the time from now, and whose keys
+// NewOnTestClock returns a store whose scripts take the time from now, and whose counts
 // outlive a test however slowly that clock moves. It adds a hook to client.
 func NewOnTestClock(client redis.UniversalClient, now func() time.Time, opts ...Option) *Store {
 	s := New(client, opts...)
-	s.EditScript(
-		"call('TIME')", "{ 0, (unpack_('<d', ARGV[#ARGV]:sub(-8))) }",
+	s.EditScripts(
+		"ARGV[1]", "ARGV[1]:sub(1, -13)",
+		"call('TIME')", "{ struct.unpack('<I8I4', ARGV[1]:sub(-12)) }",
 		"/ 1e6 + 1\n", "/ 1e6 + 600\n",
+		"'PX', ttl", "'PX', string.format('%d', ttl + 600000)",
 	)
 	client.AddHook(stamp(now))
 	return s
 }
 
-// EditScript replaces texts in the store's script, which are given as old and new in turn.
-func (s *Store) EditScript(texts ...string) {
-	s.counts = s.newLink(strings.NewReplacer(texts...).Replace(takeScript), probeCall())
-	s.ledger.link = s.counts
+// EditScripts replaces texts in the store's scripts, which are given as old and new in turn.
+func (s *Store) EditScripts(texts ...string) {
+	edit := strings.NewReplacer(texts...).Replace
+	s.count, s.update = newScript(edit(s.count.source)), newScript(edit(s.update.source))
 }
 
-// A stamp adds the time to the last argument of each script.
+// A stamp adds the time to the argument of each script.
 type stamp func() time.Time
 
 func (now stamp) on(cmds ...redis.Cmder) {
 	for _, cmd := range cmds {
 		if args := cmd.Args(); strings.HasPrefix(cmd.Name(), "eval") {
-			last := &args[len(args)-1]
-			*last = appendNumbers(slices.Clip((*last).([]byte)), now().UnixMicro())
+			arg, t := args[len(args)-1].(*argument), now()
+			arg.bytes = binary.LittleEndian.AppendUint64(slices.Clip(arg.bytes), uint64(t.Unix()))
+			arg.bytes = binary.LittleEndian.AppendUint32(arg.bytes, uint32(t.Nanosecond()/1000))
 		}
 	}
 }
@@ -49,21 +53,5 @@ func (now stamp) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Proce
 	return func(ctx context.Context, cmds []redis.Cmder) error { now.on(cmds...); return next(ctx, cmds) }
 }
 
-// Settle gives back what the store has borrowed, as it does for an idle key.
-func (s *Store) Settle() {
-	s.ledger.mu.Lock()
-	defer s.ledger.mu.Unlock()
-	for _, a := range s.ledger.accounts {
-		s.ledger.settle(a.name, a.limit, a.loan)
-		a.loan = loan{}
-	}
-}
-
-// Age makes the store's loans older by d.
-func (s *Store) Age(d time.Duration) {
-	s.ledger.mu.Lock()
-	defer s.ledger.mu.Unlock()
-	for _, a := range s.ledger.accounts {
-		a.borrowed.at = a.borrowed.at.Add(-d)
-	}
-}
+// CountSHA names the script that decides counts, as long as it has not been edited.
+var CountSHA = countScript.sha

@@ -6,9 +6,12 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -17,6 +20,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/servertest"
 	"github.com/ratelimit/ratelimit/redisstore"
+	"github.com/ratelimit/ratelimit/redisstore/internal/redistest"
 )
 
 var (
@@ -43,14 +47,19 @@ func onEachServer(t *testing.T, test func(t *testing.T, program string)) {
 type server struct {
 	*ratelimit.Limiter
 	t      *testing.T
-	store  *redisstore.Store
+	cause  atomic.Pointer[error] // of the last outage
 	events [ratelimit.EventStoreUp + 1]atomic.Int64
 }
 
-func newServer(t *testing.T, store *redisstore.Store, opts ...ratelimit.Option) *server {
+func newServer(t *testing.T, store ratelimit.Store, opts ...ratelimit.Option) *server {
 	t.Helper()
-	s := &server{t: t, store: store}
-	count := ratelimit.WithObserver(func(e ratelimit.Event) { s.events[e.Kind].Add(1) })
+	s := &server{t: t}
+	count := ratelimit.WithObserver(func(e ratelimit.Event) {
+		if e.Kind == ratelimit.EventStoreDown {
+			s.cause.Store(&e.Err)
+		}
+		s.events[e.Kind].Add(1)
+	})
 	s.Limiter = ratelimit.New(append([]ratelimit.Option{ratelimit.WithStore(store), quiet, count}, opts...)...)
 	return s
 }
@@ -85,7 +94,41 @@ func (s *server) left(draw ratelimit.Draw) int {
 // recovers waits until the store has found by itself that the outage is over.
 func (s *server) recovers() {
 	s.t.Helper()
-	servertest.Await(s.t, "the outage to end", func() bool { return s.store.Outage() == nil })
+	servertest.Await(s.t, "the outage to end", func() bool { return s.saw(ratelimit.EventStoreUp) == s.saw(ratelimit.EventStoreDown) })
+}
+
+// neverFellBack checks that the store has decided every call.
+func (s *server) neverFellBack() {
+	s.t.Helper()
+	if cause := s.cause.Load(); cause != nil {
+		require.NoError(s.t, *cause, "an outage")
+	}
+	require.Zero(s.t, s.saw(ratelimit.EventFallback)+s.saw(ratelimit.EventFailedClosed))
+}
+
+// slowly returns a limit that refills too slowly to matter in a test.
+func slowly(burst int) ratelimit.Limit { return ratelimit.PerDay(1).WithBurst(burst) }
+
+// counts returns the keys of counts and reused values, without the library's own.
+func counts(t *testing.T, srv *redistest.Server) []string {
+	t.Helper()
+	return slices.DeleteFunc(srv.Admin.Keys(t.Context(), "*").Val(), func(key string) bool { return strings.Contains(key, "}#") })
+}
+
+// inFakeTime runs test in a bubble, where connect makes stores on a real Redis that keep to the fake time.
+func inFakeTime(t *testing.T, test func(t *testing.T, connect func() *redisstore.Store)) {
+	t.Helper()
+	srv := redistest.Start(t, servertest.Redis)
+	synctest.Test(t, func(t *testing.T) {
+		test(t, func() *redisstore.Store {
+			client := redis.NewClient(&redis.Options{Addr: srv.Addr})
+			t.Cleanup(func() {
+				time.Sleep(time.Minute) // for the store's goroutines to end
+				_ = client.Close()
+			})
+			return redisstore.NewOnTestClock(client, time.Now)
+		})
+	})
 }
 
 // load draws from several goroutines until stop is called, which returns how
@@ -122,7 +165,7 @@ func (s *server) sees(n int, kind ratelimit.EventKind) {
 	servertest.Await(s.t, "more of "+kind.String(), func() bool { return s.saw(kind) >= n })
 }
 
-// A tap counts a client's round trips for scripts, and can hold them up.
+// A tap counts a client's round trips for the script that decides counts, and can hold them up.
 type tap struct {
 	trips atomic.Int64
 	gate  sync.RWMutex
@@ -137,7 +180,7 @@ func tapped(client redis.UniversalClient) *tap {
 func (t *tap) DialHook(next redis.DialHook) redis.DialHook { return next }
 
 func (t *tap) pass(cmd redis.Cmder) {
-	if cmd.Name() == "evalsha" {
+	if cmd.Name() == "evalsha" && cmd.Args()[1] == redisstore.CountSHA {
 		t.trips.Add(1)
 		t.gate.RLock()
 		defer t.gate.RUnlock()
@@ -153,7 +196,7 @@ func (t *tap) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessP
 }
 
 // lossy returns a dialer whose connections, while lose is set, close instead of
-// delivering the reply to a script. They clear it as they do.
+// delivering the reply to a call. They clear it as they do.
 func lossy(lose *atomic.Bool) func(context.Context, string, string) (net.Conn, error) {
 	return func(ctx context.Context, network, addr string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
@@ -171,7 +214,7 @@ type lossyConn struct {
 }
 
 func (c *lossyConn) Write(p []byte) (int, error) {
-	c.doomed = bytes.Contains(p, []byte("evalsha")) && c.lose.CompareAndSwap(true, false)
+	c.doomed = bytes.Contains(p, []byte(redisstore.CountSHA)) && c.lose.CompareAndSwap(true, false)
 	return c.Conn.Write(p)
 }
 

@@ -6,7 +6,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -19,17 +18,11 @@ import (
 // onTwoServers runs test in fake time, with the same key as each of two servers draws it.
 func onTwoServers(t *testing.T, limit ratelimit.Limit, test func(t *testing.T, servers [2]*server, k [2]ratelimit.Draw)) {
 	t.Helper()
-	srv := redistest.Start(t, servertest.Redis)
-	synctest.Test(t, func(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, connect func() *redisstore.Store) {
 		var servers [2]*server
 		var k [2]ratelimit.Draw
 		for i := range servers {
-			client := redis.NewClient(&redis.Options{Addr: srv.Addr})
-			t.Cleanup(func() {
-				time.Sleep(time.Minute) // for the store's goroutines to end
-				_ = client.Close()
-			})
-			servers[i] = newServer(t, redisstore.NewOnTestClock(client, time.Now), ratelimit.WithFailClosed())
+			servers[i] = newServer(t, connect(), ratelimit.WithFailClosed())
 			k[i] = servers[i].Bucket("b", limit).For("k")
 		}
 		test(t, servers, k)

@@ -3,10 +3,11 @@ package redisstore_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -22,6 +23,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/servertest"
 	"github.com/ratelimit/ratelimit/redisstore"
 	"github.com/ratelimit/ratelimit/redisstore/internal/redistest"
+	"github.com/ratelimit/ratelimit/reuse"
 )
 
 // faults take a server out of service, and return what brings it back.
@@ -47,7 +49,7 @@ func TestThroughAnOutageEachServerLimitsFromItsOwnMemory(t *testing.T) {
 			t.Parallel()
 			onEachServer(t, func(t *testing.T, program string) {
 				srv := redistest.Start(t, program)
-				var log bytes.Buffer // each line is written before its event
+				var log safeBuffer
 				s := newServer(t, redisstore.New(srv.Client(), hasty), ratelimit.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
 				b := s.Bucket("b", ratelimit.PerDay(10))
 				spent, half := b.For("secret-spent"), b.For("secret-half")
@@ -67,9 +69,11 @@ func TestThroughAnOutageEachServerLimitsFromItsOwnMemory(t *testing.T) {
 				s.sees(20, ratelimit.EventStoreCall)
 				servertest.Await(t, "the news", func() bool { return s.saw(ratelimit.EventStoreUp) > 0 })
 				stop()
-				assert.Equal(t, 10, s.left(b.For("secret-new")), "what was used meanwhile is not written back")
+				other := newServer(t, redisstore.New(srv.Client(), patient))
+				used := other.Bucket("b", ratelimit.PerDay(10)).For("secret-new")
+				servertest.Await(t, "the use to be written back", func() bool { return other.left(used) == 0 })
 				assert.Equal(t, []int{1, 1}, []int{s.saw(ratelimit.EventStoreDown), s.saw(ratelimit.EventStoreUp)})
-				assert.Equal(t, 2, strings.Count(log.String(), "\n"), log.String())
+				assert.Equal(t, 1, strings.Count(log.String(), "store is unavailable"), log.String())
 				assert.NotContains(t, log.String(), "secret")
 			})
 		})
@@ -85,22 +89,101 @@ func TestAMasterThatBecomesAReplicaIsAnOutage(t *testing.T) {
 	require.NoError(t, err)
 	srv.Do("replicaof", host, port)
 	assert.Equal(t, 9, s.passing(20, k))
-	require.ErrorContains(t, s.store.Outage(), "READONLY")
+	require.ErrorContains(t, *s.cause.Load(), "that of a replica")
 	srv.Do("replicaof", "no", "one")
 	s.recovers()
 }
 
-func TestASecondOutageDoesNotHandOutTheSameTokensAgain(t *testing.T) {
+func TestFurtherOutagesDoNotHandOutTheSameTokensAgain(t *testing.T) {
 	srv := redistest.Start(t, servertest.Redis)
 	s := newServer(t, redisstore.New(srv.Client(), hasty))
-	k := s.Bucket("b", ratelimit.PerDay(10)).For("k")
-	for _, want := range []int{9, 0} {
-		assert.True(t, s.take(k).Allowed)
+	k := s.Bucket("b", ratelimit.PerDay(100)).For("k")
+	passed := 0
+	for range 3 {
+		require.NoError(t, s.Refund(t.Context(), s.take(k), k))
 		mend := faults["read-only"](srv)
-		assert.Equal(t, want, s.passing(20, k))
+		require.NoError(t, s.Charge(t.Context(), s.Bucket(fmt.Sprint(rand.Int()), ratelimit.PerDay(1)).For("k")))
+		passed += s.passing(200, k)
 		mend()
 		s.recovers()
 	}
+	assert.Equal(t, 100, passed)
+}
+
+func TestARefundGoesToWhereItsDrawWasCounted(t *testing.T) {
+	srv := redistest.Start(t, servertest.Redis)
+	s := newServer(t, redisstore.New(srv.Client(), hasty))
+	b := s.Bucket("b", slowly(10_000))
+	late, early, both := b.For("refunded after"), b.For("drawn before"), b.For("both during")
+	before := s.take(late.Cost(5000), early.Cost(5000), both.Cost(5000))
+
+	mend := faults["read-only"](srv)
+	during := s.take(late.Cost(4000), both.Cost(4000))
+	require.NoError(t, s.Refund(t.Context(), before, early.Cost(1000)))
+	require.NoError(t, s.Refund(t.Context(), during, both.Cost(3900)))
+	mend()
+	s.recovers()
+	require.NoError(t, s.Refund(t.Context(), during, late.Cost(3900)))
+	assert.Equal(t, []int{4900, 6000, 4900}, []int{s.left(late), s.left(early), s.left(both)})
+}
+
+func TestServersSplitAQuotaInAnOutageAndWriteItsUseBack(t *testing.T) {
+	t.Parallel()
+	srv := redistest.Start(t, servertest.Redis)
+	var servers []*server
+	var quotas, rates []ratelimit.Draw
+	for range 5 {
+		s := newServer(t, redisstore.New(srv.Client(), hasty))
+		quota := s.Bucket("quota", slowly(1000)).For("k")
+		servers, quotas, rates = append(servers, s), append(quotas, quota), append(rates, s.Bucket("rate", ratelimit.PerMinute(20)).For("k"))
+		s.take(quota.Cost(100))
+	}
+	time.Sleep(2 * time.Second) // in which they find each other
+	for i, s := range servers {
+		assert.Equal(t, 500, s.left(quotas[i]))
+	}
+	mend := faults["frozen"](srv)
+	for i, s := range servers {
+		assert.Equal(t, 20, s.passing(25, rates[i]))
+		assert.Equal(t, []int{100, 100, 100, 100, 30}[i], s.passing([]int{500, 500, 500, 500, 30}[i], quotas[i]))
+	}
+	mend()
+	reader := newServer(t, redisstore.New(srv.Client(), patient))
+	k := reader.Bucket("quota", slowly(1000)).For("k")
+	servertest.Await(t, "the use to be written back", func() bool { return reader.left(k) <= 70 })
+	assert.Equal(t, 70, reader.left(k))
+}
+
+func TestTheLogGivesEachRealCause(t *testing.T) {
+	t.Parallel()
+	srv := redistest.Start(t, servertest.Redis, "requirepass right")
+	srv.Kill()
+	client := redis.NewClient(&redis.Options{Addr: srv.Addr, Password: "wrong"})
+	defer client.Close()
+	var log safeBuffer
+	s := newServer(t, redisstore.New(client), ratelimit.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+	defer s.load(s.Bucket("b", ratelimit.PerSecond(10)).For("k"))()
+	servertest.Await(t, "the first cause", func() bool { return strings.Contains(log.String(), "connection refused") })
+	srv.Restart()
+	servertest.Await(t, "the second", func() bool { return strings.Contains(log.String(), "check the password") })
+	assert.Equal(t, 1, s.saw(ratelimit.EventStoreDown))
+}
+
+type safeBuffer struct {
+	mu sync.Mutex
+	b  bytes.Buffer
+}
+
+func (b *safeBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.b.Write(p)
+}
+
+func (b *safeBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.b.String()
 }
 
 func TestAnOutageResumesFromTokensGivenBack(t *testing.T) {
@@ -151,11 +234,22 @@ func TestTheEndOfAnOutageIsToldWithoutACall(t *testing.T) {
 	servertest.Await(t, "the news", func() bool { return s.saw(ratelimit.EventStoreUp) == 1 })
 }
 
-// silent returns a default client whose server accepts and never answers.
+// silent returns a default client whose server lets it connect, and answers no script.
 func silent(t *testing.T) *redis.Client {
 	t.Helper()
 	client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:1", Dialer: func(context.Context, string, string) (net.Conn, error) {
-		conn, _ := net.Pipe()
+		conn, server := net.Pipe()
+		go func() {
+			for command, mute := make([]byte, 1<<20), false; ; {
+				n, err := server.Read(command)
+				if err != nil {
+					return
+				}
+				if mute = mute || bytes.Contains(command[:n], []byte("ratelimit:")); !mute {
+					_, _ = server.Write(bytes.Repeat([]byte("-ERR unknown command\r\n"), bytes.Count(command[:n], []byte("*"))))
+				}
+			}
+		}()
 		return conn, nil
 	}})
 	t.Cleanup(func() {
@@ -171,7 +265,7 @@ func TestOneCallWaitsForTheTimeoutAndLaterCallsDoNot(t *testing.T) {
 		k := s.Bucket("b", ratelimit.PerDay(10)).For("k")
 		start := time.Now()
 		assert.Equal(t, 10, s.passing(100, k))
-		assert.Equal(t, 100*time.Millisecond, time.Since(start))
+		assert.Equal(t, 500*time.Millisecond, time.Since(start))
 	})
 }
 
@@ -181,7 +275,7 @@ func TestCallersWhoGiveUpEarlyStillRevealAnOutage(t *testing.T) {
 		k := s.Bucket("b", ratelimit.PerDay(10)).For("k")
 		var errs []error
 		for range 5 {
-			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Millisecond)
+			ctx, cancel := context.WithTimeout(t.Context(), 150*time.Millisecond)
 			_, err := s.Take(ctx, k)
 			cancel()
 			errs = append(errs, err)
@@ -191,16 +285,18 @@ func TestCallersWhoGiveUpEarlyStillRevealAnOutage(t *testing.T) {
 	})
 }
 
-func TestTheQueueToASilentStoreIsBounded(t *testing.T) {
+func TestACacheAndALimiterOnOneStoreWaitForOneTimeout(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newServer(t, redisstore.New(silent(t), hasty))
-		draws := slices.Repeat([]ratelimit.Draw{s.Bucket("b", ratelimit.PerDay(10)).For("k")}, 32)
-		for range 2000 {
-			go func() { _, _ = s.TakeBatch(t.Context(), draws...) }()
-		}
-		synctest.Wait()
-		require.ErrorContains(t, s.store.Outage(), "too many calls are waiting")
-		assert.Greater(t, s.saw(ratelimit.EventFallback), 1990, "and those in it are let go at once")
+		store := redisstore.New(silent(t))
+		b := newServer(t, store).Bucket("b", ratelimit.PerDay(10))
+		cache := reuse.New[bool](0, reuse.WithStore(store, "tickets"), reuse.WithLogger(slog.New(slog.DiscardHandler)))
+		start := time.Now()
+		allowed, err := cache.Get(t.Context(), reuse.Key{"k"}, func(context.Context) (bool, time.Time, error) {
+			return b.Allow("k"), start.Add(time.Hour), nil
+		})
+		require.NoError(t, err)
+		assert.True(t, allowed)
+		assert.Equal(t, 500*time.Millisecond, time.Since(start))
 	})
 }
 
@@ -252,10 +348,10 @@ func TestALostReplyChargesOnce(t *testing.T) {
 		k := s.Bucket("b", ratelimit.PerDay(10)).For("k")
 		s.take(k)
 		lose.Store(true)
-		assert.True(t, s.take(k).Allowed, name)
-		assert.Equal(t, 1, s.saw(ratelimit.EventFallback), name)
-		s.recovers()
+		assert.Equal(t, 8, s.take(k).Remaining, name)
+		assert.False(t, lose.Load(), "a reply was lost")
 		assert.Equal(t, 8, s.left(k), name)
+		s.neverFellBack()
 	}
 }
 
@@ -286,10 +382,9 @@ func TestCountsSurviveASentinelFailover(t *testing.T) {
 		s := newServer(t, redisstore.New(client, hasty))
 		b := s.Bucket("b", ratelimit.PerDay(10))
 		s.take(b.For("k").Cost(7))
-		servertest.Await(t, "the count to reach the replica", func() bool { return replica.Admin.DBSize(t.Context()).Val() == 1 })
+		servertest.Await(t, "the count to reach the replica", func() bool { return len(counts(t, replica)) == 1 })
 		stop := s.load(b.For("busy"))
 		master.Kill()
-		s.sees(1, ratelimit.EventFallback)
 		servertest.Await(t, "the replica to take over", func() bool {
 			return strings.Contains(replica.Admin.Info(t.Context(), "replication").Val(), "role:master")
 		})
@@ -300,4 +395,62 @@ func TestCountsSurviveASentinelFailover(t *testing.T) {
 		assert.Equal(t, 3, fresh.passing(10, fresh.Bucket("b", ratelimit.PerDay(10)).For("k")))
 		assert.Zero(t, s.left(b.For("k")))
 	})
+}
+
+// backAfter returns how long it takes until a call on s no longer falls back.
+func (s *server) backAfter(k ratelimit.Draw) time.Duration {
+	s.t.Helper()
+	began := time.Now()
+	servertest.Await(s.t, "a call that the store decides", func() bool {
+		before := s.saw(ratelimit.EventFallback)
+		s.take(k)
+		return s.saw(ratelimit.EventFallback) == before
+	})
+	return time.Since(began)
+}
+
+// The promise is 1 s. The rest is for a busy test machine, and is well below the client's own 5 s.
+const backWithin = 2 * time.Second
+
+func TestOldConnectionsThatHaveGoneSilentCostOneTimeout(t *testing.T) {
+	t.Parallel()
+	relay := redistest.Start(t, servertest.Redis).Relay(time.Millisecond)
+	client := relay.Client("")
+	s := newServer(t, redisstore.New(client))
+	k := s.Bucket("b", ratelimit.PerMinute(1e6)).For("k")
+	s.take(k)
+	fillPool(t, client, 6)()
+	relay.Silence()
+	s.take(k)
+	t.Log(s.backAfter(k))
+	assert.Equal(t, 200, together(200, func(int) int { return s.passing(1, k) }))
+	assert.Equal(t, 1, s.saw(ratelimit.EventStoreDown))
+}
+
+func TestAStoreThatAnswersAgainIsSoonBackInUse(t *testing.T) {
+	for name, fault := range map[string]func(*redistest.Server, *redistest.Relay) func(){
+		"frozen":  func(srv *redistest.Server, _ *redistest.Relay) func() { return srv.Freeze() },
+		"cut off": func(_ *redistest.Server, relay *redistest.Relay) func() { return relay.Drop() },
+		"killed":  func(srv *redistest.Server, _ *redistest.Relay) func() { return faults["killed"](srv) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			srv := redistest.Start(t, servertest.Redis)
+			relay := srv.Relay(time.Millisecond)
+			client := relay.Client("")
+			if name == "killed" {
+				client = srv.Client()
+			}
+			s := newServer(t, redisstore.New(client))
+			k := s.Bucket("b", ratelimit.PerMinute(1e6)).For("k")
+			defer s.load(k)()
+			s.sees(100, ratelimit.EventStoreCall)
+			mend := fault(srv, relay)
+			time.Sleep(3*time.Second + rand.N(2*time.Second)) // long enough to use up the pool
+			mend()
+			took := s.backAfter(k)
+			t.Log(took)
+			assert.Less(t, took, backWithin)
+		})
+	}
 }

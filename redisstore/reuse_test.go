@@ -3,7 +3,11 @@ package redisstore_test
 import (
 	"bytes"
 	"context"
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"strconv"
@@ -146,33 +150,80 @@ func TestReuseIssuesOnceForOverlappingBatchesOnManyServers(t *testing.T) {
 	}
 }
 
-func TestReuseTakesOneRoundTripToLookUpABatchAndOneToStoreIt(t *testing.T) {
+func TestReuseSendsABatchInFewRoundTrips(t *testing.T) {
 	s := redistest.Start(t, servertest.Redis)
 	f := newTicketFleet(s.Client())
-	f.ticket(f.server(), "loads the script")
-	scriptRuns := func(server *reuse.Cache[int]) string {
+	scriptRuns := func(server *reuse.Cache[int]) int {
 		s.Do("config", "resetstat")
 		f.batch(server, ticketKeys(1000))
-		return s.Admin.Info(t.Context(), "commandstats").Val()
+		_, stats, _ := strings.Cut(s.Admin.Info(t.Context(), "commandstats").Val(), "cmdstat_evalsha:calls=")
+		calls, _, _ := strings.Cut(stats, ",")
+		n, _ := strconv.Atoi(calls)
+		return n
 	}
 	other := f.server()
-	assert.Contains(t, scriptRuns(f.server()), "cmdstat_evalsha:calls=2,")
-	assert.Contains(t, scriptRuns(other), "cmdstat_evalsha:calls=1,")
-	assert.NotContains(t, scriptRuns(other), "cmdstat_evalsha")
+	assert.InDelta(t, 40, scriptRuns(f.server()), 20)
+	assert.InDelta(t, 10, scriptRuns(other), 5)
+	assert.Zero(t, scriptRuns(other))
 }
 
+// These keys and values are the stored format, which every later release must read.
 func TestReuseStoresTheDocumentedFormat(t *testing.T) {
 	s := redistest.Start(t, servertest.Redis)
 	f := newTicketFleet(s.Client())
-	const name = "ratelimit:v1:{e325}/tickets:e3254ea61c09ead5a01d3bf07e946a56"
+	const name = "ratelimit:v1:{e325}!tickets:e3254ea61c09ead5a01d3bf07e946a56"
 
 	resume := f.stall(f.issue)
 	assert.Regexp(t, `^claim \w+$`, s.Admin.Get(t.Context(), name).Val())
 	assert.InDelta(t, time.Second, s.Admin.PTTL(t.Context(), name).Val(), float64(time.Second+time.Millisecond))
 	resume()
-	assert.Equal(t, []string{name}, s.Admin.Keys(t.Context(), "*").Val())
-	assert.Equal(t, "value 900.000000000 1", s.Admin.Get(t.Context(), name).Val())
+	assert.Equal(t, []string{name}, counts(t, s))
 	assert.InDelta(t, ticketLife-minTicketLife, s.Admin.PTTL(t.Context(), name).Val(), float64(10*time.Second))
+
+	secret := sha256.Sum256([]byte("\x80\x00seal\x01a"))
+	block, err := aes.NewCipher(secret[:])
+	require.NoError(t, err)
+	gcm, err := cipher.NewGCM(block)
+	require.NoError(t, err)
+	sealed, ok := bytes.CutPrefix([]byte(s.Admin.Get(t.Context(), name).Val()), []byte("sealed "))
+	require.True(t, ok)
+	text, err := gcm.Open(nil, sealed[:12], sealed[12:], []byte(name))
+	require.NoError(t, err)
+	assert.Equal(t, "value 900.000000000 1", string(text))
+
+	s.Do("del", name)
+	s.Do("set", strings.Replace(name, "!", "/", 1), "value 900.000000000 77")
+	assert.Equal(t, 77, f.ticket(f.server(), "a"), "a value in the clear is read too")
+}
+
+// A spy keeps each command of a client as a trace would show it.
+type spy struct{ safeBuffer }
+
+func (*spy) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (*spy) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (s *spy) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		defer func() { fmt.Fprintln(s, cmd.Args(), cmd) }()
+		return next(ctx, cmd)
+	}
+}
+
+func TestAReusedValueIsNeitherInTheStoreNorInATrace(t *testing.T) {
+	s, trace := redistest.Start(t, servertest.Redis), new(spy)
+	client := s.Client()
+	client.AddHook(trace)
+	for _, ticket := range []string{"top-secret", "another"} {
+		got, err := reuse.New[string](0, reuse.WithStore(redisstore.New(client, patient), "tickets")).Get(t.Context(), reuse.Key{"viewer"},
+			func(context.Context) (string, time.Time, error) { return ticket, time.Now().Add(time.Hour), nil })
+		require.NoError(t, err)
+		assert.Equal(t, "top-secret", got)
+	}
+	assert.Contains(t, trace.String(), "!tickets:")
+	assert.NotContains(t, trace.String()+s.Admin.Get(t.Context(), counts(t, s)[0]).Val(), "top-secret")
 }
 
 func TestReuseKeepsNamesPrefixesAndSecretsApart(t *testing.T) {
@@ -192,8 +243,10 @@ func TestReuseLeavesNothingInTheStoreAfterAFailure(t *testing.T) {
 		},
 		func(context.Context) (int, time.Time, error) { panic("boom") },
 	} {
+		began := time.Now()
 		f.stall(fail)()
-		assert.Empty(t, s.Admin.Keys(t.Context(), "*").Val())
+		servertest.Await(t, "the ended claim to expire", func() bool { return len(counts(t, s)) == 0 })
+		assert.Less(t, time.Since(began), time.Second, "a claim that lapses takes 2 s")
 	}
 }
 
@@ -222,7 +275,7 @@ func TestReuseDoesNotWaitForEverOnAKeyThatIsAlwaysClaimed(t *testing.T) {
 	s := redistest.Start(t, servertest.Redis)
 	f := newTicketFleet(s.Client())
 	resume := f.stall(f.issue)
-	s.Do("persist", s.Admin.Keys(t.Context(), "*").Val()[0])
+	s.Do("persist", counts(t, s)[0])
 	assert.Equal(t, 1, f.ticket(f.server(), "a"))
 	assert.Equal(t, 1, resume())
 }
@@ -264,15 +317,14 @@ func TestReuseGoesOnFromMemoryThroughAnOutageAndThenSharesAgain(t *testing.T) {
 func TestReuseServesAValueThatDoesNotSurviveJSONAndSaysSo(t *testing.T) {
 	f := newTicketFleet(redistest.Start(t, servertest.Redis).Client())
 	f.ticket(f.server(), "stored as a number")
-	c := reuse.New[chan int](0, reuse.WithStore(f.store(), "tickets"), reuse.WithClock(f.clock),
+	c := reuse.New[[]any](0, reuse.WithStore(f.store(), "tickets"), reuse.WithClock(f.clock),
 		reuse.WithLogger(slog.New(slog.NewTextHandler(&f.log, nil))))
 	for _, key := range []string{"stored as a number", "new"} {
-		want := make(chan int)
-		got, err := c.Get(t.Context(), reuse.Key{key}, func(context.Context) (chan int, time.Time, error) {
-			return want, f.clock.Now().Add(ticketLife), nil
+		got, err := c.Get(t.Context(), reuse.Key{key}, func(context.Context) ([]any, time.Time, error) {
+			return []any{7}, f.clock.Now().Add(ticketLife), nil
 		})
 		require.NoError(t, err)
-		assert.Equal(t, want, got)
+		assert.Equal(t, []any{7}, got)
 	}
 	assert.Equal(t, 1, strings.Count(f.log.String(), "does not survive JSON"))
 }

@@ -2,105 +2,172 @@ package redisstore
 
 import (
 	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit"
 )
 
-// run runs the script on requests, and returns their replies in order. A reply is
-// empty if its slot is on the move between nodes.
-func (k *link) run(ctx context.Context, requests []request) ([]string, error) {
-	if k.cluster != nil {
-		return k.runBySlot(ctx, requests)
+// A script is Lua that takes one argument and returns one string. It returns nil instead
+// if it must wait for another server's claim on one of its keys; see update.lua.
+type script struct{ source, sha string }
+
+func newScript(source string) script { return script{source, redis.NewScript(source).Hash()} }
+
+var (
+	//go:embed count.lua
+	countSource string
+	//go:embed update.lua
+	updateSource string
+
+	countScript, updateScript = newScript(countSource), newScript(updateSource)
+)
+
+// CountScript is for the limiter. It returns a function that has Redis decide the common
+// calls in one round trip, or nil if the limiter is of a release that needs another
+// version of that script. The limiter then uses [Store.Update] alone.
+func (s *Store) CountScript(version int) func(ctx context.Context, keys [][]string, args [][]byte) ([]string, []error) {
+	if version != 1 {
+		return nil
 	}
-	cmd := command(ctx, "evalsha", k.sha, requests)
-	if err := k.client.Process(ctx, cmd); isNoScript(err) {
-		cmd = command(ctx, "eval", k.source, requests)
-		_ = k.client.Process(ctx, cmd) // cmd holds the error
+	return func(ctx context.Context, keys [][]string, args [][]byte) ([]string, []error) {
+		return s.run(ctx, &s.count, keys, args)
 	}
-	return cmd.replies(len(requests))
 }
 
-// runBySlot runs one script for each tag, in one pipeline.
-func (k *link) runBySlot(ctx context.Context, requests []request) ([]string, error) {
-	if !k.routed.Load() {
-		if _, err := k.cluster.MasterForKey(ctx, requests[0].keys[0]); err != nil {
-			return nil, err
+// run runs a script once for each list of keys, with its argument. It returns a reply or an error for each.
+func (s *Store) run(ctx context.Context, sc *script, keys [][]string, args [][]byte) ([]string, []error) {
+	replies, errs := make([]string, len(keys)), make([]error, len(keys))
+	layout, err := s.learnLayout(ctx)
+	open := make([]int, 0, len(keys))
+	for i := range keys {
+		switch {
+		case err != nil:
+			errs[i] = explain(err)
+		case !reaches(layout, keys[i]):
+			errs[i] = ratelimit.ErrNotTogether
+		default:
+			open = append(open, i)
 		}
-		k.routed.Store(true)
-	}
-	type slot struct {
-		requests []request
-		places   []int
-		cmd      once
-	}
-	var slots []*slot
-	byTag := map[string]*slot{}
-	for i, r := range requests {
-		s := byTag[tagOf(r.keys[0])]
-		if s == nil {
-			s = new(slot)
-			slots, byTag[tagOf(r.keys[0])] = append(slots, s), s
-		}
-		s.requests, s.places = append(s.requests, r), append(s.places, i)
 	}
 
-	pipe := k.client.Pipeline()
-	for _, form := range [][2]string{{"evalsha", k.sha}, {"eval", k.source}} {
-		for _, s := range slots {
-			if s.cmd.StringSliceCmd == nil || isNoScript(s.cmd.Err()) {
-				s.cmd = command(ctx, form[0], form[1], s.requests)
-				_ = pipe.Process(ctx, s.cmd) // only queues it
+	for verb, text := "evalsha", sc.sha; len(open) > 0; {
+		began, sending := time.Now(), ratelimit.Connecting(ctx)
+		cmds := make([]once, len(open))
+		for at, i := range open {
+			cmds[at] = command(ctx, verb, text, keys[i], s.claimKey(layout, keys[i]), &argument{ctx, sending, args[i]})
+		}
+		s.send(ctx, cmds)
+
+		again, claimed, loaded := open[:0], false, verb == "eval"
+		for at, i := range open {
+			switch replies[i], err = cmds[at].Result(); {
+			case err == nil:
+			case errors.Is(err, redis.Nil):
+				again, claimed = append(again, i), true
+			case !loaded && redis.HasErrorPrefix(err, "NOSCRIPT"):
+				again, verb, text = append(again, i), "eval", sc.source
+			default:
+				errs[i] = s.failed(err)
 			}
 		}
-		_, _ = pipe.Exec(ctx) // each command holds its error
-	}
-
-	all := make([]string, len(requests))
-	for _, s := range slots {
-		replies, err := s.cmd.replies(len(s.requests))
-		if redis.HasErrorPrefix(err, "TRYAGAIN") {
-			continue // no reply, but the node is well
-		} else if err != nil {
-			return nil, err
-		}
-		for i, place := range s.places {
-			all[place] = replies[i]
+		if open = again; claimed {
+			backOff(time.Since(began))
 		}
 	}
-	return all, nil
+	return replies, errs
 }
 
-// once is a command that the client never sends again: when a reply is lost, the
-// script may have run.
-type once struct{ *redis.StringSliceCmd }
+// backOff waits for about the time that another server needs its claim, which is one round trip.
+func backOff(roundTrip time.Duration) {
+	time.Sleep(rand.N(min(2*roundTrip, 100*time.Millisecond) + 200*time.Microsecond))
+}
+
+// failed returns the error to report for a script that ended in err.
+func (s *Store) failed(err error) error {
+	if s.cluster != nil {
+		s.cluster.ReloadState(context.Background()) // a replica may have taken over
+	}
+	switch {
+	case redis.HasErrorPrefix(err, "CROSSSLOT"):
+		s.layout.CompareAndSwap(whole, byTag)
+	case redis.HasErrorPrefix(err, "TRYAGAIN"): // the slot is moving, and its keys are on two nodes
+	default:
+		return explain(err)
+	}
+	return fmt.Errorf("%w: %w", ratelimit.ErrNotTogether, err)
+}
+
+// send sends cmds in one round trip. Each then holds its reply or its error.
+func (s *Store) send(ctx context.Context, cmds []once) {
+	client := s.clientFor(ctx)
+	if len(cmds) == 1 {
+		_ = client.Process(ctx, cmds[0])
+		return
+	}
+	pipe := client.Pipeline()
+	for _, cmd := range cmds {
+		_ = pipe.Process(ctx, cmd)
+	}
+	_, _ = pipe.Exec(ctx)
+}
+
+// setUpTime is how long the limiter lets a new connection take; see [ratelimit.Connecting].
+const setUpTime = 2 * time.Second
+
+// clientFor returns a view of the client whose reads last as long as the limiter waits for
+// them. go-redis does not end a read with its context, and has a timeout of its own.
+func (s *Store) clientFor(ctx context.Context) redis.UniversalClient {
+	client, ok := s.client.(*redis.Client)
+	if !ok {
+		return s.client
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		return client.WithTimeout(max(time.Until(deadline), time.Millisecond))
+	}
+	if needed := s.timeout + setUpTime; client.Options().ReadTimeout < needed {
+		return client.WithTimeout(needed)
+	}
+	return client
+}
+
+// once is a command that the client never sends again by itself, because the limiter decides that.
+type once struct{ *redis.StringCmd }
 
 func (once) NoRetry() bool { return true }
 
-func (c once) replies(want int) ([]string, error) {
-	replies, err := c.Result()
-	if err == nil && len(replies) != want {
-		err = errReply
+func command(ctx context.Context, verb, text string, keys []string, claim string, arg *argument) once {
+	args := append(make([]any, 0, len(keys)+5), verb, text, 0)
+	for _, key := range keys {
+		args = append(args, key)
 	}
-	return replies, err
-}
-
-func command(ctx context.Context, verb, script string, requests []request) once {
-	keys := 0
-	for _, r := range requests {
-		keys += len(r.keys)
+	if claim != "" {
+		args = append(args, claim)
 	}
-	args := append(make([]any, 0, 3+keys+len(requests)), verb, script, keys)
-	for _, r := range requests {
-		for _, key := range r.keys {
-			args = append(args, key)
-		}
-	}
-	for _, r := range requests {
-		args = append(args, r.arg)
-	}
-	cmd := redis.NewStringSliceCmd(ctx, args...)
+	args[2] = len(args) - 3
+	cmd := redis.NewStringCmd(ctx, append(args, arg)...)
 	cmd.SetFirstKeyPos(3)
 	return once{cmd}
 }
 
-func isNoScript(err error) bool { return err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") }
+// An argument is the last one of a command. go-redis encodes it once it has a connection
+// that is ready, which is the only way to learn when the wait for one has ended.
+type argument struct {
+	ctx     context.Context
+	sending func()
+	bytes   []byte
+}
+
+// MarshalBinary stops a command that the limiter has given up on from being sent late.
+func (a *argument) MarshalBinary() ([]byte, error) {
+	a.sending()
+	return a.bytes, a.ctx.Err()
+}
+
+// String is what traces and logs of the client show.
+func (a *argument) String() string { return fmt.Sprintf("(%d bytes)", len(a.bytes)) }

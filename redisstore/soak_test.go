@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/servertest"
@@ -31,7 +32,16 @@ type soaker struct {
 	*ratelimit.Limiter
 	buckets  [2]*ratelimit.Bucket // exact and batched
 	crowd    *ratelimit.Bucket    // sees a new key at each call
-	admitted *[2][3]atomic.Int64  // by bucket and key
+	admitted *[2][3]atomic.Int64  // by bucket and key; without the calls that fell back
+}
+
+// fellBack is the key of a call's *bool in its context.
+type fellBack struct{}
+
+func noteFallback(e ratelimit.Event) {
+	if flag, ok := e.Context().Value(fellBack{}).(*bool); ok && e.Kind == ratelimit.EventFallback {
+		*flag = true
+	}
 }
 
 func newSoaker(l *ratelimit.Limiter, admitted *[2][3]atomic.Int64) *soaker {
@@ -43,7 +53,8 @@ func newSoaker(l *ratelimit.Limiter, admitted *[2][3]atomic.Int64) *soaker {
 func (s *soaker) act(random *rand.Rand) {
 	b, key := random.IntN(2), random.IntN(3)
 	draw := s.buckets[b].For(strconv.Itoa(key))
-	ctx, cancel := context.WithCancel(context.Background())
+	var inMemory bool
+	ctx, cancel := context.WithCancel(context.WithValue(context.Background(), fellBack{}, &inMemory))
 	defer cancel()
 	var decisions []ratelimit.Decision
 	one := func(d ratelimit.Decision, _ error) { decisions = append(decisions, d) }
@@ -63,22 +74,23 @@ func (s *soaker) act(random *rand.Rand) {
 		_ = s.buckets[b].SetOverrides(map[string]ratelimit.Limit{strconv.Itoa(key): soakLimits[random.IntN(2)]})
 	}
 	for _, d := range decisions {
-		if d.Allowed {
+		if d.Allowed && !inMemory {
 			s.admitted[b][key].Add(1)
 		}
 	}
 }
 
 // TestSoak mixes holds, cancellations, batches and changing limits, on a limiter
-// in memory and on two that share a Redis which keeps failing.
+// in memory and on four that share a Redis which keeps failing.
 func TestSoak(t *testing.T) {
 	srv := redistest.Start(t, servertest.Redis)
 	idle := runtime.NumGoroutine()
 	var alone, together [2][3]atomic.Int64
-	options := []ratelimit.Option{quiet, ratelimit.WithMaxKeys(2000), ratelimit.WithAlert(time.Second, func(ratelimit.Event) {})}
+	options := []ratelimit.Option{quiet, ratelimit.WithObserver(noteFallback), ratelimit.WithMaxKeys(2000), ratelimit.WithAlert(time.Second, func(ratelimit.Event) {})}
 	soakers := []*soaker{newSoaker(ratelimit.New(options...), &alone)}
 	var shared []*server
-	for range 2 {
+	const sharing = 4
+	for range sharing {
 		s := newServer(t, redisstore.New(srv.Client()), options...)
 		shared, soakers = append(shared, s), append(soakers, newSoaker(s.Limiter, &together))
 	}
@@ -121,14 +133,14 @@ func TestSoak(t *testing.T) {
 	wg.Wait()
 
 	// Redis allows the limit, and a burst more each time that it loses its data.
-	// Each server's own memory allows the limit too, however many outages there are.
 	limit := 400 + 40*time.Since(start).Seconds()
-	bound := limit + 400*float64(restarts) + 2*limit + 400/40
+	bound := limit + 400*float64(restarts) + 400/40
+	require.Less(t, bound, sharing*limit, "servers that shared nothing would keep to the bound")
 	var most [2]int64
 	for b := range alone {
 		for key := range alone[b] {
 			most = [2]int64{max(most[0], alone[b][key].Load()), max(most[1], together[b][key].Load())}
-			assert.Greater(t, float64(min(alone[b][key].Load(), together[b][key].Load())), limit/3, "the traffic reaches the limit")
+			assert.Greater(t, float64(min(alone[b][key].Load(), together[b][key].Load())), limit/6, "the traffic reaches the limit")
 		}
 	}
 	assert.LessOrEqual(t, float64(most[0]), limit)

@@ -125,7 +125,7 @@ func TestTheStoredFormat(t *testing.T) {
 	}
 
 	s.take(b.For("acme", "tv").Cost(100))
-	assert.ElementsMatch(t, []string{key}, srv.Admin.Keys(t.Context(), "*").Val())
+	assert.ElementsMatch(t, []string{key}, counts(t, srv))
 	value := doubles(1_792_310_400_555_556, 4, 1_792_310_400e6, 9, 50_000, 1, 10_800)
 	assert.Equal(t, hex.EncodeToString([]byte(value)), hex.EncodeToString([]byte(srv.Admin.Get(t.Context(), key).Val())))
 
@@ -142,7 +142,7 @@ func TestASecretAndAPrefixChangeTheKey(t *testing.T) {
 	srv := redistest.Start(t, servertest.Redis)
 	s := newServer(t, redisstore.New(srv.Client(), patient, redisstore.WithPrefix("api/"), redisstore.WithSecret([]byte("pepper"))))
 	s.take(s.Bucket("a {b}", ratelimit.PerDay(1)).For("203.0.113.7"))
-	assert.Equal(t, []string{"api/v1:{b7e3}:a {b}:b7e303a9c8027293c0602fc6bf564edf"}, srv.Admin.Keys(t.Context(), "*").Val())
+	assert.Equal(t, []string{"api/v1:{b7e3}:a {b}:b7e303a9c8027293c0602fc6bf564edf"}, counts(t, srv))
 }
 
 func TestEveryKeyExpiresSoonAfterItIsFull(t *testing.T) {
@@ -171,7 +171,7 @@ func TestEveryKeyExpiresSoonAfterItIsFull(t *testing.T) {
 		} {
 			srv := redistest.Start(t, program)
 			d := use(newServer(t, redisstore.New(srv.Client(), patient), ratelimit.WithFailClosed()))
-			keys := srv.Admin.Keys(t.Context(), "*").Val()
+			keys := counts(t, srv)
 			require.Len(t, keys, 1, name)
 			at, err := srv.Admin.Do(t.Context(), "pexpiretime", keys[0]).Int64()
 			require.NoError(t, err)
@@ -181,25 +181,46 @@ func TestEveryKeyExpiresSoonAfterItIsFull(t *testing.T) {
 	})
 }
 
-func TestTheDocumentedACLIsEnough(t *testing.T) {
-	onEachServer(t, func(t *testing.T, program string) {
-		srv := redistest.Start(t, program, "user limiter on >secret ~ratelimit:* +evalsha +eval +time +mget +set")
-		client := redis.NewClient(&redis.Options{Addr: srv.Addr, Username: "limiter", Password: "secret"})
-		defer client.Close()
-		s := newServer(t, redisstore.New(client, patient), ratelimit.WithFailClosed())
-		k := s.Bucket("b", ratelimit.PerDay(2)).For("k")
-		assert.Equal(t, 2, s.passing(3, k))
-		require.NoError(t, s.Reset(t.Context(), k))
-	})
-}
-
 func TestAValueThatIsNotOursIsReplaced(t *testing.T) {
 	srv := redistest.Start(t, servertest.Redis)
-	s := newServer(t, redisstore.New(srv.Client(), patient), ratelimit.WithFailClosed())
+	s := newServer(t, redisstore.New(srv.Client(), patient))
 	k := s.Bucket("b", ratelimit.PerDay(2)).For("k")
 	s.take(k)
-	srv.Do("set", srv.Admin.Keys(t.Context(), "*").Val()[0], "7")
+	key := counts(t, srv)[0]
+	for _, size := range []int{0, 1, 56, 80, 88, 112, 5000} {
+		for _, fill := range []string{"\x00", "x", "\xff", "\x7f"} {
+			require.NoError(t, s.Reset(t.Context(), k))
+			srv.Do("set", key, strings.Repeat(fill, size))
+			assert.Equal(t, 2, s.passing(3, k), "%d × %q", size, fill)
+		}
+	}
+	require.NoError(t, s.Reset(t.Context(), k))
+	srv.Do("del", key)
+	srv.Do("lpush", key, "a list")
 	assert.Equal(t, 2, s.passing(3, k))
+	s.neverFellBack()
+}
+
+func TestPerIPLimitersShareOnlyUnderTheSameLimit(t *testing.T) {
+	store := ratelimit.WithStore(redisstore.New(redistest.Start(t, servertest.Redis).Client(), patient))
+	passing := func(n int, limit ratelimit.Limit) (passed int) {
+		h := ratelimit.PerIP(limit, store)(http.NotFoundHandler())
+		for range n {
+			if send(h, http.MethodGet, "").Code != http.StatusTooManyRequests {
+				passed++
+			}
+		}
+		return passed
+	}
+	named := ratelimit.New(store).Bucket("ip", ratelimit.PerHour(5))
+	for named.Allow("192.0.2.1") {
+	}
+	logins := 0
+	for range 10 {
+		assert.Equal(t, 6, passing(6, ratelimit.PerMinute(600)))
+		logins += passing(2, ratelimit.PerHour(5))
+	}
+	assert.Equal(t, 5, logins)
 }
 
 func TestMistakesInSetUpSayHowToMendThem(t *testing.T) {
@@ -213,7 +234,7 @@ func TestMistakesInSetUpSayHowToMendThem(t *testing.T) {
 		"pass one from redis.NewClient":       func() { redisstore.New(nil) },
 		"leave out the braces":                func() { redisstore.WithPrefix("{app}:") },
 		"pass 32 random bytes":                func() { redisstore.WithSecret(nil) },
-		"such as 100*time.Millisecond":        func() { redisstore.WithTimeout(100) },
+		"such as 500*time.Millisecond":        func() { redisstore.WithTimeout(100) },
 		"steps of 1µs: round the period":      func() { l.Bucket("b", ratelimit.Per(1, time.Second/3)) },
 	} {
 		func() {
@@ -228,7 +249,7 @@ func TestAPeekUnderAnotherLimitLeavesTheValueAndItsExpiryAlone(t *testing.T) {
 	owner, other := newServer(t, redisstore.New(srv.Client(), patient)), newServer(t, redisstore.New(srv.Client(), patient))
 	owner.take(owner.Bucket("b", ratelimit.PerDay(1000).FixedWindow()).For("k").Cost(1000))
 	stored := func() []any {
-		key := srv.Admin.Keys(t.Context(), "*").Val()[0]
+		key := counts(t, srv)[0]
 		return []any{srv.Admin.Get(t.Context(), key).Val(), srv.Admin.PExpireTime(t.Context(), key).Val()}
 	}
 	before := stored()
@@ -250,17 +271,19 @@ func TestRatesTooCloseForAFloatAreToldApart(t *testing.T) {
 	s.take(b.For("k").Cost(1e9))
 	require.NoError(t, b.SetLimit(slower.WithBurst(10)))
 	s.take(b.For("k"))
-	assert.Len(t, srv.Admin.Get(t.Context(), srv.Admin.Keys(t.Context(), "*").Val()[0]).Val(), 56+32, "the excess keeps the old rate")
+	assert.Len(t, srv.Admin.Get(t.Context(), counts(t, srv)[0]).Val(), 56+32, "the excess keeps the old rate")
 }
 
 func TestAScriptThatDecidesOtherwiseThanGoIsAnError(t *testing.T) {
 	store := redisstore.New(redistest.Start(t, servertest.Redis).Client(), patient)
-	store.EditScript("room = wait + now - clock <= hold", "room = true")
+	store.EditScripts("if wait > hold then", "if false then", "wait > HORIZON", "false")
 	s := newServer(t, store, ratelimit.WithFailClosed())
 	k := s.Bucket("b", ratelimit.PerDay(1)).For("k")
 	s.take(k)
 	_, err := s.Take(t.Context(), k)
 	require.ErrorContains(t, err, "different decisions")
+	s.recovers()
+	assert.False(t, s.take(k).Allowed, "from then on it does without the script")
 }
 
 func TestAServerFollowsAKeyThatAnotherCountsUnderALargerLimit(t *testing.T) {

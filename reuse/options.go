@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/fleet"
 )
 
 // An Option configures a [Cache]. One that is given a value it cannot use panics,
@@ -36,16 +35,17 @@ func WithMaxValues(n int) Option {
 	return func(s *settings) { s.maxValues = n }
 }
 
-// A Store keeps values that many servers share. Package redisstore has one.
-// Other packages cannot implement it.
-type Store interface{ fleet.Shelver }
+// A Store keeps values that many servers share. Give a cache the same one as the limiter,
+// so that the two learn of an outage together.
+type Store = ratelimit.Store
 
 // WithStore shares what a cache issues with the caches of the same name on other
 // servers. A repeat then gets the same value from any server, and of identical
 // requests that arrive together one is issued, if that takes under 2 s.
 //
-// Values are stored as JSON, so they must survive [encoding/json]. While the store
-// is down, each server goes on from its own memory.
+// Values are stored as JSON, encrypted with a key that is made from their [Key]. [New] panics
+// on a type that [encoding/json] cannot bring back whole, such as a struct with an unexported
+// field. While the store is down, each server goes on from its own memory.
 func WithStore(s Store, name string) Option {
 	need(s != nil, "WithStore(nil): leave the option out to keep values in memory")
 	need(name != "", `WithStore: give the cache a name, such as "tickets"`)

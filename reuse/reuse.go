@@ -5,8 +5,11 @@ package reuse
 
 import (
 	"context"
+	"reflect"
 	"slices"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/link"
 )
 
 // A Key says which requests are identical. Its parts do not run together:
@@ -33,7 +36,7 @@ type Cache[V any] struct {
 }
 
 // New returns a cache that reuses a value while it has at least minLife left.
-// With 0 it does so until the value expires. It panics if minLife is negative.
+// With 0 it does so until the value expires. It panics if minLife is negative; see also [WithStore].
 func New[V any](minLife time.Duration, opts ...Option) *Cache[V] {
 	need(minLife >= 0, "New(%v): write the life that a value must have left, or 0", minLife)
 	s := settings{now: time.Now, maxValues: defaultMaxValues}
@@ -43,7 +46,9 @@ func New[V any](minLife time.Duration, opts ...Option) *Cache[V] {
 	c := &Cache[V]{memory: newMemory[V](max(minLife, 1), s)}
 	c.flights.byID = map[digest]*flight[V]{}
 	if s.store != nil {
-		c.shelf = &shelf[V]{store: s.store.Shelf(s.name), name: s.name, logger: s.logger, memory: c.memory}
+		err := survivesJSON(reflect.TypeFor[V](), map[reflect.Type]bool{})
+		need(err == nil, "cache %q cannot share a %v: %v", s.name, reflect.TypeFor[V](), err)
+		c.shelf = &shelf[V]{link: link.To(s.store), name: s.name, logger: s.logger, memory: c.memory}
 	}
 	return c
 }

@@ -7,9 +7,9 @@ func Decide(op Op, steps []Step) {
 		decideChain(op, steps)
 		return
 	}
-	var queued backlog
+	var queued Backlog
 	for i := range steps {
-		queued.decideAlone(op, steps[i:i+1])
+		queued.Decide(op, steps[i:i+1])
 	}
 }
 
@@ -21,7 +21,7 @@ func decideChain(op Op, steps []Step) {
 			short = true
 		}
 	}
-	refused := short && markRefusal(steps)
+	refused := short && MarkRefusal(steps)
 	if op == Peek {
 		return
 	}
@@ -30,13 +30,16 @@ func decideChain(op Op, steps []Step) {
 	}
 }
 
-// markRefusal follows the checks of a chain in which some step has no room, and reports
+// MarkRefusal follows the checks of a chain in which some step has no room, and reports
 // whether that refuses the call. It does not if those steps are shadows.
-func markRefusal(steps []Step) (refused bool) {
+func MarkRefusal(steps []Step) (refused bool) {
 	var refusing *Step
 	for i := range steps {
 		s := &steps[i]
 		shadow := s.Limit.Bucket.Shadow
+		if s.Unreached = false; s.Outcome == Refused { // by a part of the chain that was decided on its own
+			s.Outcome = Read
+		}
 		switch {
 		case refusing == nil && s.Reason != 0:
 			if s.Outcome = Refused; !shadow {
@@ -99,12 +102,12 @@ func (s *Step) share() int64 {
 	return level.Take(s.Cost, s.Wait)
 }
 
-// A backlog holds the tokens that the queued steps of a batch will take from each
+// A Backlog holds the tokens that the queued steps of a batch will take from each
 // key. The key's level does not show them, yet the batch's later steps come after them.
-type backlog map[ID]int64
+type Backlog map[ID]int64
 
-// decideAlone applies op to one step.
-func (b *backlog) decideAlone(op Op, step []Step) {
+// Decide applies op to one step.
+func (b *Backlog) Decide(op Op, step []Step) {
 	switch s := &step[0]; op {
 	case Charge:
 		s.Level.Take(s.Cost, 0)
@@ -119,7 +122,7 @@ func (b *backlog) decideAlone(op Op, step []Step) {
 		}
 		if decideChain(Take, step); s.Outcome == Queued {
 			if *b == nil {
-				*b = backlog{}
+				*b = Backlog{}
 			}
 			(*b)[s.ID()] += s.share()
 		}

@@ -69,6 +69,7 @@ func (e *Engine) Init(maxKeys int) {
 // A Bucket is a named set of keys. Make one with [Engine.Declare].
 type Bucket struct {
 	Name         string
+	Index        int  // counts the buckets of an engine, from 0
 	CountRefused bool // it keeps its charge when a later step refuses
 	Shadow       bool // it never refuses or holds a call
 	Batched      bool // a shared store may lend its tokens to this server
@@ -130,7 +131,7 @@ func (e *Engine) Run(ctx context.Context, op Op, steps []Step) (held int64, err 
 		e.lines.noteQueued(steps)
 	}
 	if e.Shared == nil {
-		e.InMemory(op, steps)
+		e.InMemory(op, steps, e.Clock.Now())
 	} else if err := e.inShared(ctx, op, steps); err != nil {
 		return 0, err
 	}

@@ -5,16 +5,15 @@ import (
 	"github.com/ratelimit/ratelimit/internal/table"
 )
 
-// InMemory is [Decide] on the buckets' own tables, at one reading of the clock.
+// InMemory is [Decide] on the buckets' own tables.
 //
 // All the keys of a call are locked together, so that no other call sees a charge
 // that a refusal would then have to take back.
-func (e *Engine) InMemory(op Op, steps []Step) {
+func (e *Engine) InMemory(op Op, steps []Step, now rule.Time) {
 	var locks table.Stripes
 	for i := range steps {
 		locks |= e.locks.Of(steps[i].Hash)
 	}
-	now := e.Clock.Now()
 	e.locks.Lock(locks, &now)
 	upkeep := false
 	if op.Together() {
@@ -27,10 +26,10 @@ func (e *Engine) InMemory(op Op, steps []Step) {
 			}
 		}
 	} else {
-		var queued backlog
+		var queued Backlog
 		for i := range steps {
 			steps[i].load(&now)
-			queued.decideAlone(op, steps[i:i+1])
+			queued.Decide(op, steps[i:i+1])
 			upkeep = steps[i].save() || upkeep
 		}
 	}
@@ -49,16 +48,18 @@ func (s *Step) load(now *rule.Time) {
 // then refills at the new rate from now on, which is what the call's wait was worked out from.
 func (s *Step) save() (upkeep bool) { return s.Limit.Bucket.keys.Save(s.Hash, &s.Level, s.cursor) }
 
-// Keep copies the level of s, which a shared store gave, into the bucket's table. It
-// first calls replace with the level that is there, and goes on only if that says so.
-func (e *Engine) Keep(s *Step, now rule.Time, replace func(kept rule.Level) bool) {
-	kept, lock := s.Request(), e.locks.Of(s.Hash)
+// Keep puts a state that a shared store gave for the key of s into the bucket's table. Unless
+// replace is set, it does so only if that state has more in use than the table's.
+func (e *Engine) Keep(s *Step, state rule.State, now rule.Time, replace bool) {
+	keys, lock := &s.Limit.Bucket.keys, e.locks.Of(s.Hash)
 	e.locks.Lock(lock, &now)
-	if kept.load(&now); replace(kept.Level) {
-		kept.Level.Load(s.Level.State().Move(s.Level.Now, now), &s.Limit.Rate, now)
+	var kept, given rule.Level
+	at := keys.Load(s.Hash, &kept, &s.Limit.Rate, &now)
+	if given.Load(state, &s.Limit.Rate, now); replace || given.UsesMoreThan(&kept) {
+		kept = given
 	}
-	upkeep := kept.save()
+	upkeep := keys.Save(s.Hash, &kept, at)
 	if e.locks.Unlock(lock, &now); upkeep {
-		s.Limit.Bucket.keys.Upkeep(now)
+		keys.Upkeep(now)
 	}
 }

@@ -14,8 +14,8 @@ const (
 	// maxBatch is the most queued calls that one round trip reserves for.
 	maxBatch = 256
 
-	// askAgain is how long a call waits to ask again if only another queue kept it from reserving.
-	askAgain = int64(10 * time.Millisecond)
+	// askAgain is the longest that a call waits to ask again if its turn is near and it still may not reserve.
+	askAgain = int64(250 * time.Millisecond)
 )
 
 // A queue is the calls of a line that have reserved nothing yet, because their turn is too
@@ -93,6 +93,17 @@ func (q *queue) askNow() {
 	}
 }
 
+// AskAgain has the first call of every queue ask again now, as when a store is back from an outage.
+func (e *Engine) AskAgain() {
+	e.lines.mu.Lock()
+	defer e.lines.mu.Unlock()
+	for _, ln := range e.lines.byKey {
+		for _, q := range ln.queues() {
+			q.askNow()
+		}
+	}
+}
+
 // reshare works out anew what each place will take from a key at the given level.
 func (q *queue) reshare(level rule.Level) {
 	if q.uneven == 0 {
@@ -166,7 +177,7 @@ func nextQuestion(places []place, now int64) *question {
 func (e *Engine) ask(ctx context.Context, q *question) {
 	var err error
 	if e.Shared == nil {
-		e.InMemory(Each, q.steps)
+		e.InMemory(Each, q.steps, e.Clock.Now())
 	} else {
 		err = e.inShared(ctx, Each, q.steps)
 	}
@@ -198,7 +209,7 @@ func (e *Engine) ask(ctx context.Context, q *question) {
 		q.queue.asking, q.queue.batch = false, min(2*reserved+1, maxBatch)
 		if q.queue.askNow(); stays != nil && !stale {
 			if q.queue.askAt = now + stays.Wait - stays.horizon(); q.queue.askAt <= now {
-				q.queue.askAt = now + askAgain
+				q.queue.askAt = now + min(stays.Wait, askAgain)
 			}
 			q.queue.reshare(stays.BehindQueue())
 		}

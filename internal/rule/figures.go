@@ -81,6 +81,17 @@ type Receipt struct {
 // those reserved for a call that is still waiting.
 var Unconditional = Receipt{From: math.MinInt64, Until: math.MaxInt64}
 
+// Shift returns r on a clock that is ahead by d.
+func (r Receipt) Shift(d int64) Receipt {
+	if r.From != Unconditional.From {
+		r.From += d
+	}
+	if r.Until != Unconditional.Until {
+		r.Until += d
+	}
+	return r
+}
+
 // Receipt returns the receipt of the draw that left the key with f.
 func (f *Figures) Receipt(limit *Rate) Receipt {
 	lasts := f.Reset

@@ -49,6 +49,12 @@ func GCD(a, b int64) int64 {
 	return a
 }
 
+// FillTime returns how long an empty key takes to get all of its tokens back.
+func (r *Rate) FillTime() int64 { return r.span(r.Burst, 0).ticks * r.Tick }
+
+// Deepest returns the longest that a key in debt can take to get all of its tokens back.
+func (r *Rate) Deepest() int64 { return r.deepest * r.Tick }
+
 // MaxHold returns the longest wait whose tokens can still be recorded as a debt.
 func (r *Rate) MaxHold() int64 { return max(r.deepest-r.span(r.Burst, 0).ticks-1, 0) * r.Tick }
 

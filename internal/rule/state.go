@@ -11,6 +11,14 @@ type State struct {
 	Rate, Next *Rate
 }
 
+// Limit returns the last limit that s was counted under, or nil for the zero State.
+func (s State) Limit() *Rate {
+	if s.Next != nil {
+		return s.Next
+	}
+	return s.Rate
+}
+
 // used returns the tokens in use at t, a time on the clock of s.Rate.
 func (s State) used(t int64) span { return s.Rate.used(s.Full-t, s.Slack) }
 
@@ -67,8 +75,10 @@ func (s State) Share(now Time) float64 {
 	return share
 }
 
-// Move returns s on another clock, which shows to when the clock of s shows from.
-func (s State) Move(from, to Time) State {
-	s.Full += s.Rate.time(to) - s.Rate.time(from)
+// Shift returns s on a clock whose Mono is ahead by d. Fixed windows do not run on Mono.
+func (s State) Shift(d int64) State {
+	if !s.Rate.Window {
+		s.Full += d
+	}
 	return s
 }

@@ -23,7 +23,7 @@ type Redis struct {
 func RedisFlags() *Redis {
 	r := new(Redis)
 	flag.StringVar(&r.url, "redis", "", "the `URL` of a Redis or Valkey to share with other servers, such as redis://127.0.0.1:6379")
-	flag.DurationVar(&r.timeout, "redis-timeout", 100*time.Millisecond, "how long to wait for Redis before going on from memory")
+	flag.DurationVar(&r.timeout, "redis-timeout", 500*time.Millisecond, "how long Redis may be silent before the server goes on from memory")
 	return r
 }
 

@@ -53,14 +53,14 @@ func (s *Server) Do(command ...any) {
 
 // StartCluster runs a Cluster of three masters, and returns them with a client
 // that has default settings.
-func StartCluster(tb testing.TB, program string) ([]*Server, *redis.ClusterClient) {
+func StartCluster(tb testing.TB, program string, config ...string) ([]*Server, *redis.ClusterClient) {
 	tb.Helper()
 	const slots = 16384
 	var nodes []*Server
 	var addrs []string
 	for i := range 3 {
 		bus := servertest.FreePort(tb)
-		n := Start(tb, program, "cluster-enabled yes", "cluster-port "+bus, "cluster-require-full-coverage no")
+		n := start(tb, program, append([]string{"cluster-enabled yes", "cluster-port " + bus, "cluster-require-full-coverage no"}, config...))
 		n.Do("cluster", "set-config-epoch", i+1)
 		n.Do("cluster", "addslotsrange", i*slots/3, (i+1)*slots/3-1)
 		for _, other := range nodes {

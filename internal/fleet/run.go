@@ -1,0 +1,183 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/link"
+)
+
+// run has the steps of c decided: in the store, or in memory as far as the store is down.
+// After an error the link may still be using them.
+func (s *Server) run(ctx context.Context, c *call) error {
+	if c.prepareJob(); !s.link.Together(c.job.Keys) {
+		return s.inPieces(ctx, c)
+	}
+	s.link.Start(&c.job)
+	return s.finish(ctx, c)
+}
+
+func (c *call) prepareJob() {
+	keys := make([]string, len(c.keys), 2*len(c.keys))
+	for i := range c.keys {
+		if keys[i] = c.keys[i].name; c.job.Alone {
+			c.keys[i].formerly = ""
+		}
+	}
+	for i := range c.keys {
+		if name := c.keys[i].formerly; name != "" {
+			keys = append(keys, name)
+		}
+	}
+	c.job.Keys, c.job.Task, c.job.Scripted = keys, c, c.suitsScript()
+}
+
+// finish waits for the job of c, and deals with what became of it.
+func (s *Server) finish(ctx context.Context, c *call) error {
+	err := s.link.Wait(ctx, &c.job)
+	if err != nil && errors.Is(err, ctx.Err()) {
+		return err
+	}
+	if errors.Is(err, link.ErrNotTogether) && !c.job.Alone {
+		return s.inPieces(ctx, c)
+	}
+	c.story.waited = c.story.waited || c.job.Waited
+	if s.recordLoans(c, err == nil); err == nil {
+		s.keepCopies(c)
+		return nil
+	}
+
+	// An attempt that was given up on may still be reading the steps.
+	c.story.cause = err
+	rest := c.piece(nil)
+	switch {
+	case c.writeBack:
+		s.recordDebts(rest, c.job.Doubt)
+		return unavailable(err)
+	case errors.Is(err, link.ErrBusy) || s.failsClosed(rest): // if a backlog fell back, a flood would buy extra tokens
+		return unavailable(err)
+	}
+	s.fallBack(rest, c.job.Doubt)
+	c.story.fellBack, c.decided = true, rest.steps
+	return nil
+}
+
+// piece returns a call with the steps of c at the given indexes, or with all of them for nil.
+func (c *call) piece(indexes []int) *call {
+	p := &call{op: c.op, story: c.story, convert: c.convert, writeBack: c.writeBack, at: indexes}
+	if indexes == nil {
+		p.steps, p.keys = slices.Clone(c.steps), slices.Clone(c.keys)
+	}
+	for _, i := range indexes {
+		p.steps, p.keys = append(p.steps, c.steps[i]), append(p.keys, c.keys[i])
+	}
+	return p
+}
+
+// split returns a piece of c for each name that by gives its keys. A chain keeps its order.
+func (c *call) split(by func(key string) string) (pieces []*call) {
+	var groups [][]int
+	index := map[string]int{}
+	for i := range c.keys {
+		name := by(c.keys[i].name)
+		at, seen := index[name]
+		if !seen || c.op == engine.Take && at != len(groups)-1 {
+			at, groups = len(groups), append(groups, nil)
+			index[name] = at
+		}
+		groups[at] = append(groups[at], i)
+	}
+	for _, indexes := range groups {
+		pieces = append(pieces, c.piece(indexes))
+	}
+	return pieces
+}
+
+// inPieces decides a call that the store cannot change in one step. Each piece is the steps
+// of one group or, if the store has refused even that, those of one key.
+func (s *Server) inPieces(ctx context.Context, c *call) error {
+	pieces := c.split(s.link.Group)
+	if len(pieces) == 1 {
+		pieces = c.split(func(key string) string { return key })
+		for _, p := range pieces {
+			p.job.Alone = true
+		}
+	}
+	var err error
+	if c.op == engine.Take {
+		err = s.inOrder(ctx, pieces)
+	} else {
+		err = s.runAll(ctx, pieces)
+	}
+	if err != nil {
+		return err
+	}
+	c.decided = make([]engine.Step, len(c.steps))
+	for _, p := range pieces {
+		for i, at := range p.at {
+			c.decided[at] = p.decided[i]
+		}
+	}
+	if c.op.Together() {
+		engine.MarkRefusal(c.decided)
+	}
+	return nil
+}
+
+// runAll runs pieces that do not depend on each other, all at once.
+func (s *Server) runAll(ctx context.Context, pieces []*call) (err error) {
+	jobs := make([]*link.Job, len(pieces))
+	for i, p := range pieces {
+		p.prepareJob()
+		jobs[i] = &p.job
+	}
+	s.link.Start(jobs...)
+	for _, p := range pieces {
+		err = cmp.Or(err, s.finish(ctx, p))
+	}
+	return err
+}
+
+// inOrder draws from the pieces of a chain in turn. If the chain does not pass, what the
+// earlier pieces have charged is given back, and the later ones are only read.
+func (s *Server) inOrder(ctx context.Context, pieces []*call) (err error) {
+	done, refused := 0, false
+	for ; done < len(pieces) && !refused; done++ {
+		p := pieces[done]
+		if err = s.run(ctx, p); err != nil {
+			break
+		}
+		refused = slices.ContainsFunc(p.decided, func(step engine.Step) bool { return step.Refuses() })
+	}
+	if err == nil && !refused {
+		return nil
+	}
+
+	undo := &call{op: engine.Refund, story: pieces[0].story}
+	for _, p := range pieces[:done] {
+		for i := range p.decided {
+			switch step := &p.decided[i]; {
+			case step.Outcome == engine.Queued:
+				step.Outcome = engine.Read
+			case step.Outcome == engine.Charged && (!step.Limit.Bucket.CountRefused || step.Wait > 0):
+				undo.steps, undo.keys = append(undo.steps, step.Undo()), append(undo.keys, storedKey{name: p.keys[i].name})
+			}
+		}
+	}
+	if undo.steps != nil {
+		_ = s.run(context.WithoutCancel(ctx), undo) // a refund that is lost errs on the strict side
+	}
+	if err != nil {
+		for _, p := range pieces[done+1:] {
+			s.recordLoans(p, false)
+		}
+		return err
+	}
+	for _, p := range pieces[done:] {
+		p.op, p.convert = engine.Peek, true
+	}
+	return s.runAll(ctx, pieces[done:])
+}

@@ -1,0 +1,257 @@
+// Package fleet decides a limiter's calls in a store that it shares with other servers.
+//
+// It holds all that is the same for every store: how a call becomes a change to stored
+// values, what is answered without a round trip, and what happens in an outage.
+// Package link carries the changes to the store.
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/engine"
+	"github.com/ratelimit/ratelimit/internal/key"
+	"github.com/ratelimit/ratelimit/internal/link"
+)
+
+// ErrUnavailable is wrapped by the error of a call that the store did not decide.
+var ErrUnavailable = errors.New("ratelimit: the store is unavailable")
+
+// Events hears what happens with a store.
+type Events interface {
+	Called(ctx context.Context, took time.Duration, err error)
+	FellBack(ctx context.Context, err error)
+	FailedClosed(ctx context.Context, err error)
+	Down(err error)
+	StillDown(err error) // the cause has changed
+	Up()
+	Forgot(bucket *engine.Bucket, keys int) // what they used in an outage
+}
+
+// A Server is one limiter's part in a fleet.
+type Server struct {
+	link     *link.Link
+	memory   *engine.Engine // holds a copy of what the store has said, for an outage
+	events   Events
+	listener link.Listener
+	began    time.Time
+
+	declaring sync.Mutex
+	buckets   atomic.Pointer[[]*bucket] // by engine.Bucket.Index
+
+	copies   copies
+	census   census
+	debts    debts
+	loans    loans
+	refusals refusals
+
+	deciding sync.Mutex // held while a call is decided in an outage
+
+	telling sync.Mutex // guards told
+	told    error      // the cause of the outage that events has heard of, or nil
+	down    atomic.Bool
+}
+
+// New returns a server on store. It remembers the use of up to maxKeys keys through an outage.
+func New(store link.Store, memory *engine.Engine, maxKeys int, events Events) *Server {
+	s := &Server{link: link.To(store), memory: memory, events: events, began: time.Now()}
+	s.buckets.Store(new([]*bucket))
+	s.debts.most = min(maxKeys, maxDebts)
+	s.listener = link.Listener{Changed: s.linkChanged, Waiting: s.hasDebts}
+	s.link.UseScript(script{s.link})
+	s.link.Listen(&s.listener)
+	return s
+}
+
+// BucketSettings say how a bucket is kept in the store.
+type BucketSettings struct {
+	// Owner goes into the names of the bucket's keys. A key that is not there is read under
+	// Formerly instead, if the value there has the same rate, and no bucket has that owner now.
+	Owner, Formerly string
+
+	InOutage Mode
+}
+
+type bucket struct {
+	BucketSettings
+	servers atomic.Int64 // that use it, or 0 if that is not known
+	askedAt atomic.Int64 // when the census last looked, on Server.elapsed; 0 if it never has
+}
+
+// Declare adds a bucket. Buckets come in the order of their indexes.
+func (s *Server) Declare(settings BucketSettings) {
+	s.declaring.Lock()
+	defer s.declaring.Unlock()
+	s.link.Own(settings.Owner)
+	s.buckets.Store(new(append(*s.buckets.Load(), &bucket{BucketSettings: settings})))
+}
+
+func (s *Server) bucketOf(limit *engine.Limit) *bucket {
+	return (*s.buckets.Load())[limit.Bucket.Index]
+}
+
+// elapsed returns a time above 0 on the system's monotonic clock.
+func (s *Server) elapsed() time.Duration { return time.Since(s.began) + 1 }
+
+// A moment is a reading of the limiter's clock and, if that is an injected one, of the system's.
+type moment struct{ unix, elapsed int64 }
+
+func (s *Server) moment() moment {
+	m := moment{unix: s.memory.Clock.Now().Unix()}
+	if s.memory.Clock.Injected != nil {
+		m.elapsed = int64(s.elapsed())
+	}
+	return m
+}
+
+// since returns the time from earlier to m, by whichever clock has run further. It
+// reports whether that is below life and the limiter's clock has not stepped back.
+func (m moment) since(earlier moment, life time.Duration) (age int64, fresh bool) {
+	age = max(m.unix-earlier.unix, m.elapsed-earlier.elapsed)
+	return age, m.unix >= earlier.unix && age < int64(life)
+}
+
+// Apply implements [engine.Shared].
+func (s *Server) Apply(ctx context.Context, op engine.Op, steps []engine.Step) error {
+	if op.Draws() && (s.answerFromLoans(op, steps) || s.answerFromRefusals(op, steps)) {
+		return nil
+	}
+	began, c := s.elapsed(), s.newCall(op, steps)
+	s.census.note(s, steps, began)
+	if err := s.payDebtsOf(ctx, c); err != nil {
+		return err
+	}
+	if s.prepareLoans(c) {
+		ctx = context.WithoutCancel(ctx) // or the loan in the reply would be lost
+	}
+	changes := s.refusals.changesTo(steps)
+	err := s.run(ctx, c)
+	if err == nil {
+		copy(steps, c.decided)
+	}
+	s.noteChanges(op, steps)
+	if err == nil && c.story.cause == nil && op.Draws() {
+		s.noteRefusal(c, changes)
+	}
+	return s.tellOf(ctx, c, s.elapsed()-began, err)
+}
+
+// A call is an operation on its way to the store and back. It owns its steps.
+type call struct {
+	op    engine.Op
+	steps []engine.Step
+	keys  []storedKey // for each step
+	story *story      // shared with the calls that it is split into
+	job   link.Job
+
+	convert   bool // a Peek that puts its keys under their limits, for the end of a refused chain
+	writeBack bool // of use that has been decided already
+
+	at []int // for a piece of another call: the index there of each step
+
+	// What it came to.
+	decided  []engine.Step
+	borrowed []int64 // for each step, or nil
+
+	room [1]storedKey
+	own  story
+}
+
+// A storedKey is what a step needs in the store.
+type storedKey struct {
+	name, formerly string
+
+	settle     loan  // to give back
+	want, keep int64 // tokens to borrow, and those that must then be left
+	direct     bool  // the script is known not to handle this key
+}
+
+// A story is what happened to a call on its way.
+type story struct {
+	waited, fellBack bool
+	cause            error // why the store did not decide some of it
+}
+
+func (s *Server) newCall(op engine.Op, steps []engine.Step) *call {
+	c := &call{op: op, steps: append([]engine.Step(nil), steps...)}
+	if c.story, c.keys = &c.own, c.room[:]; len(steps) != 1 {
+		c.keys = make([]storedKey, len(steps))
+	}
+	var digest link.Digest
+	for i := range steps {
+		step, b := &steps[i], s.bucketOf(steps[i].Limit)
+		if i == 0 || step.Key != steps[i-1].Key || step.Joined != steps[i-1].Joined {
+			digest = s.link.Digest(key.Of(step.Key, step.Joined))
+		}
+		if c.keys[i].name = s.link.Name(b.Owner, digest); b.Formerly != "" && !s.link.IsOwned(b.Formerly) {
+			c.keys[i].formerly = s.link.Name(b.Formerly, digest)
+		}
+	}
+	return c
+}
+
+// tellOf tells the events what happened to c, and returns the error for its caller.
+func (s *Server) tellOf(ctx context.Context, c *call, took time.Duration, err error) error {
+	if s.down.Load() != (s.link.Outage() != nil) && s.telling.TryLock() { // an observer may have made this call
+		s.tell()
+		s.telling.Unlock()
+	}
+	if err != nil && errors.Is(err, ctx.Err()) && !errors.Is(err, ErrUnavailable) {
+		return err
+	}
+	if c.story.waited {
+		s.events.Called(ctx, max(took, 1), c.story.cause)
+	}
+	switch {
+	case err != nil:
+		s.events.FailedClosed(ctx, c.story.cause)
+	case c.story.fellBack:
+		s.events.FellBack(ctx, c.story.cause)
+		if c.op == engine.Reset { // the operator's own act, so they hear that it did not reach the store
+			return unavailable(c.story.cause)
+		}
+	}
+	return err
+}
+
+func unavailable(cause error) error { return fmt.Errorf("%w: %w", ErrUnavailable, cause) }
+
+// linkChanged leaves it to a call to tell of a new outage. One that meets no call is no news,
+// as when a program has closed its client.
+func (s *Server) linkChanged() {
+	if s.telling.Lock(); s.told != nil {
+		s.tell()
+	}
+	s.telling.Unlock()
+	if s.link.Outage() == nil {
+		s.memory.AskAgain()
+	}
+	s.payDebts()
+}
+
+// tell tells the events, once, that an outage has begun or ended. The caller holds s.telling.
+func (s *Server) tell() {
+	before, err := s.told, s.link.Outage()
+	s.told = err
+	s.down.Store(err != nil)
+	switch {
+	case before == nil && err != nil:
+		s.events.Down(err)
+	case before != nil && err == nil:
+		s.events.Up()
+	case err != nil && !link.IsSilence(err) && rootCause(err) != rootCause(before):
+		s.events.StillDown(err)
+	}
+}
+
+// rootCause returns the text of the innermost error, which names no port or other passing detail.
+func rootCause(err error) string {
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return err.Error()
+}

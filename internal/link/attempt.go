@@ -1,0 +1,157 @@
+package link
+
+import (
+	"context"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"time"
+)
+
+// An attempt is one try at sending a trip.
+type attempt struct {
+	link   *Link
+	trip   *trip
+	ctx    context.Context
+	cancel context.CancelFunc
+
+	// These are guarded by the link's lock.
+	deadline time.Duration // on the link's watch
+	sent     bool          // the store has a connection, as far as is known
+	signals  bool          // the store has called Connecting
+}
+
+type attemptKey struct{}
+
+// Connecting is ratelimit.Connecting.
+func Connecting(ctx context.Context) (connected func()) {
+	a, ok := ctx.Value(attemptKey{}).(*attempt)
+	if !ok {
+		return func() {}
+	}
+	a.signal(false)
+	return func() { a.signal(true) }
+}
+
+func (a *attempt) signal(sent bool) {
+	l := a.link
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if a.sent && a.signals && !sent { // the store goes on to another command, so the last was answered
+		l.heard(a.trip.lane.node)
+	}
+	a.sent, a.signals, a.deadline = sent, true, l.watch.now()+l.timeout
+	if !sent && a.trip.lane.node.err == nil {
+		a.deadline += setUpTime
+	}
+}
+
+// begin returns a new attempt at t. If the trip's node has gone down, it fails t and returns nil.
+func (l *Link) begin(t *trip) *attempt {
+	n := t.lane.node
+	if n.refusing {
+		l.fail(t, n.err)
+		return nil
+	}
+	l.wind()
+	now := l.watch.now()
+	if t.attempts++; t.attempts == 1 {
+		t.since = now
+	}
+	a := &attempt{link: l, trip: t, deadline: now + l.timeout, sent: true}
+	a.ctx, a.cancel = context.WithCancel(context.WithValue(context.Background(), attemptKey{}, a))
+	l.attempts[a] = struct{}{}
+	return a
+}
+
+// end reports whether a was still under way. If not, it has been given up on.
+func (l *Link) end(a *attempt) bool {
+	_, live := l.attempts[a]
+	delete(l.attempts, a)
+	a.cancel()
+	return live
+}
+
+// giveUp ends an attempt that has had no answer.
+func (l *Link) giveUp(a *attempt) {
+	l.end(a)
+	for _, p := range a.trip.parts {
+		p.doubt = p.doubt || a.trip.lane.scripted && a.sent
+	}
+}
+
+// progress notes that the store has answered some part of a.
+func (l *Link) progress(a *attempt) {
+	l.heard(a.trip.lane.node)
+	a.deadline = max(a.deadline, l.watch.now()+l.timeout)
+}
+
+// mayRetry reports whether to send a trip again after the attempt a ended in err. If not,
+// it fails the trip, and its node goes down if that is at fault.
+func (l *Link) mayRetry(a *attempt, err error) bool {
+	t := a.trip
+	spent, patience := l.watch.now()-t.since, l.timeout
+	if a.signals {
+		patience += setUpTime
+	}
+	// A connection that breaks once a command is on it may just have been idle for too long.
+	// A new one shows that it is broken while it is being set up.
+	if !a.sent || !isBroken(err) {
+		t.failures++
+		patience = l.timeout / 2
+	}
+	switch {
+	case t.failures > 1 || spent >= patience || t.attempts > maxAttempts:
+		l.goDown(t.lane.node, err, l.Group(t.parts[0].keys[0]))
+	case l.canRepeat(t):
+		return true
+	}
+	l.fail(t, err)
+	return false
+}
+
+// maxAttempts is more than any pool has connections.
+const maxAttempts = 1000
+
+// canRepeat reports whether the store would see that another attempt at t is a repeat.
+func (l *Link) canRepeat(t *trip) bool {
+	return !slices.ContainsFunc(t.parts, func(p *part) bool { return p.doubt && (p.seq == 0 || !l.markerHolds(t.began)) })
+}
+
+// isBroken reports whether err is about the connection, and so not an answer.
+func isBroken(err error) bool {
+	_, network := errors.AsType[net.Error](err)
+	return network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, driver.ErrBadConn)
+}
+
+// overdue deals with an attempt that has had no answer by its deadline.
+func (l *Link) overdue(a *attempt) {
+	t, n := a.trip, a.trip.lane.node
+	err := silence(l.timeout)
+	l.giveUp(a)
+	switch {
+	case l.watch.elapsed-n.heardAt >= l.timeout:
+		l.goDown(n, err, l.Group(t.parts[0].keys[0]))
+	case l.canRepeat(t): // the node answers others, so this connection alone has gone silent
+		t.resent = true
+		go func() {
+			if l.send(t) {
+				l.work(t.lane)
+			}
+		}()
+		return
+	}
+	l.fail(t, err)
+}
+
+// A silence is the error of a store that has sent nothing for that long.
+type silence time.Duration
+
+func (s silence) Error() string {
+	return fmt.Sprintf("no connection or no reply within %v", time.Duration(s))
+}
+
+func (silence) Timeout() bool { return true }

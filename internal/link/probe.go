@@ -1,0 +1,96 @@
+package link
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"time"
+	"weak"
+)
+
+const (
+	// probePause is the time between tries of a node that is down.
+	probePause = 150 * time.Millisecond
+
+	// probeFor is how long after the link's last job such a node is still tried, if no listener waits for it.
+	probeFor = 700 * time.Millisecond
+)
+
+// A prober tries to write to a node that is down. A read would not do: a store that is
+// read-only or out of memory still answers those.
+type prober struct {
+	ctx      context.Context
+	stop     context.CancelFunc
+	nextAt   time.Duration
+	rounds   int
+	answered bool // a probe has come back
+}
+
+func (l *Link) startProbing(n *node) {
+	if n.err != nil && n.probing == nil {
+		l.wind()
+		n.probing = new(prober)
+		n.probing.ctx, n.probing.stop = context.WithCancel(context.Background())
+	}
+}
+
+func (n *node) stopProbing() {
+	if n.probing != nil {
+		n.probing.stop()
+	}
+	n.probing, n.refusing = nil, false
+}
+
+func (l *Link) keepProbing(n *node, now time.Duration) {
+	p := n.probing
+	waiting := func(ref weak.Pointer[Listener]) bool {
+		listener := ref.Value()
+		return listener != nil && listener.Waiting != nil && listener.Waiting()
+	}
+	if now-l.usedAt > probeFor && !slices.ContainsFunc(l.listeners, waiting) {
+		n.stopProbing()
+		return
+	}
+	if now < p.nextAt {
+		return
+	}
+	// If no probe comes back, the pool may be full of connections that have gone silent. The
+	// store only makes a new one once they are all in use.
+	probes := 1
+	if !p.answered && p.rounds < 4 {
+		probes = [...]int{1, 4, 8, 16}[p.rounds]
+	}
+	p.nextAt, p.rounds = now+probePause, p.rounds+1
+	for range probes {
+		// A probe holds a connection while it waits, so only now and then does one wait for a slow set-up.
+		patience := l.probeTime()
+		if p.rounds%8 == 0 {
+			patience += setUpTime
+		}
+		go l.probe(n, p, l.inGroup(n.group, "#probe:"+rand.Text()[:16]), patience)
+	}
+}
+
+// probeTime is how quick a probe must be to end an outage.
+func (l *Link) probeTime() time.Duration { return max(l.timeout, defaultTimeout) }
+
+func (l *Link) probe(n *node, p *prober, key string, patience time.Duration) {
+	began := time.Now()
+	ctx, cancel := context.WithTimeout(p.ctx, patience)
+	defer cancel()
+	err := l.store.Update(ctx, []string{key}, func(time.Time, [][]byte) []Write {
+		return []Write{{Value: []byte("probe"), TTL: time.Second}}
+	})
+	if err == nil && time.Since(began) > l.probeTime() {
+		err = silence(l.timeout)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if n.probing != p {
+		return
+	}
+	if p.answered = true; err == nil {
+		l.heard(n)
+	}
+	l.setCause(n, err)
+}

@@ -1,0 +1,180 @@
+package link
+
+import (
+	"container/heap"
+	"hash/crc32"
+	"runtime"
+	"time"
+)
+
+const (
+	// scriptWorkers is the most script trips that are under way to one node. A go-redis
+	// client has at least 10 connections, and the application needs some too.
+	scriptWorkers = 6
+
+	// updateLanes is the most Update calls that are under way to one node. Jobs for the same
+	// key mostly share a lane, where they travel together instead of conflicting.
+	updateLanes = 4
+
+	// A trip takes no further job once it has a number of keys between these two.
+	minTripKeys, maxTripKeys = 16, 256
+
+	// fairFrom is the number of waiting keys from which callers take turns.
+	fairFrom = maxTripKeys
+)
+
+// A lane is a queue of jobs for one node, and the goroutines that send them.
+type lane struct {
+	node     *node
+	scripted bool
+
+	queue   jobHeap
+	waiting int // keys in the queue
+	flying  int // keys in trips
+
+	// Under a backlog, callers take turns. A job's round is how many keys its busiest
+	// group has had queued before it, so a flood waits behind itself.
+	round   int64
+	rounds  map[string]int64 // the next round of each group
+	arrived int64
+
+	workers int
+	idle    int       // those of the workers that are about to take a trip
+	markers []*marker // that no trip is using
+}
+
+// A turn is a job's place in its lane.
+type turn struct{ round, arrived int64 }
+
+type jobHeap []*Job
+
+func (h jobHeap) Len() int      { return len(h) }
+func (h jobHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
+func (h *jobHeap) Push(j any)   { *h = append(*h, j.(*Job)) }
+
+func (h jobHeap) Less(i, j int) bool {
+	a, b := h[i].turn, h[j].turn
+	return a.round < b.round || a.round == b.round && a.arrived < b.arrived
+}
+
+func (h *jobHeap) Pop() any {
+	last := len(*h) - 1
+	j := (*h)[last]
+	(*h)[last], *h = nil, (*h)[:last]
+	return j
+}
+
+// enqueue puts j in its lane, or fails it if its node is down. The caller holds l.mu.
+func (l *Link) enqueue(j *Job) {
+	n := l.node(j.node)
+	if l.usedAt = l.watch.elapsed; l.Outage() != nil {
+		for _, other := range l.nodes { // after a failover, no job goes to the old node
+			l.startProbing(other)
+		}
+	}
+	if n.refusing {
+		j.finish(n.err)
+		return
+	}
+	ln := &n.script
+	if !j.Scripted || l.runScript == nil || l.scriptFailed {
+		ln = &n.updates[crc32.ChecksumIEEE([]byte(l.Group(j.Keys[0])))%updateLanes]
+	}
+	ln.arrived++
+	j.Waited, j.queuedAt, j.turn = true, l.watch.elapsed, turn{ln.round, ln.arrived}
+	if ln.waiting >= fairFrom || ln.rounds != nil {
+		j.turn.round = l.nextRound(ln, j)
+	}
+	heap.Push(&ln.queue, j)
+	ln.waiting += len(j.Keys)
+	l.staff(ln)
+}
+
+func (l *Link) nextRound(ln *lane, j *Job) int64 {
+	if ln.rounds == nil {
+		ln.rounds = map[string]int64{}
+	}
+	round := ln.round
+	for _, key := range j.Keys {
+		round = max(round, ln.rounds[l.Group(key)])
+	}
+	for _, key := range j.Keys {
+		group := l.Group(key)
+		ln.rounds[group] = max(ln.rounds[group], ln.round) + 1
+	}
+	return round
+}
+
+// staff starts a worker if jobs are waiting and none is about to take them.
+func (l *Link) staff(ln *lane) {
+	if ln.waiting > 0 && ln.idle == 0 && (ln.workers == 0 || ln.scripted && ln.workers < scriptWorkers) {
+		ln.workers++
+		ln.idle++
+		go l.work(ln)
+	}
+}
+
+// work sends trips until the lane is empty, or one of them is given up.
+func (l *Link) work(ln *lane) {
+	for {
+		runtime.Gosched() // lets the callers that are ready to run join the trip
+		l.mu.Lock()
+		ln.idle--
+		t := l.nextTrip(ln)
+		if t == nil {
+			ln.workers--
+			l.mu.Unlock()
+			return
+		}
+		l.staff(ln)
+		l.mu.Unlock()
+		if t.pack(l); !l.send(t) {
+			return
+		}
+	}
+}
+
+// nextTrip takes the first jobs out of the queue. It returns nil if there are none.
+func (l *Link) nextTrip(ln *lane) *trip {
+	most := maxTripKeys
+	if ln.scripted {
+		// With two trips under way, the store works on one while this process works on the other.
+		most = min(max((ln.waiting+ln.flying)/2, minTripKeys), maxTripKeys)
+	}
+	var t *trip
+	for len(ln.queue) > 0 && (t == nil || t.keys < most) {
+		j := heap.Pop(&ln.queue).(*Job)
+		if ln.waiting, ln.round = ln.waiting-len(j.Keys), max(ln.round, j.turn.round); j.cancelled.Load() {
+			continue
+		}
+		if t == nil {
+			t = &trip{lane: ln, marker: ln.takeMarker(), jobs: make([]*Job, 0, min(len(ln.queue)+1, most))}
+		}
+		t.jobs, t.keys = append(t.jobs, j), t.keys+len(j.Keys)
+	}
+	if len(ln.queue) == 0 {
+		ln.rounds = nil
+	}
+	if t != nil {
+		ln.flying += t.keys
+	}
+	return t
+}
+
+// drop fails the queued jobs that have waited since before the given time.
+func (ln *lane) drop(before time.Duration, err error) {
+	kept := ln.queue[:0]
+	for _, j := range ln.queue {
+		if j.queuedAt >= before {
+			kept = append(kept, j)
+			continue
+		}
+		ln.waiting -= len(j.Keys)
+		j.finish(err)
+	}
+	if len(kept) < len(ln.queue) {
+		clear(ln.queue[len(kept):])
+		ln.queue = kept
+		heap.Init(&ln.queue)
+	}
+}

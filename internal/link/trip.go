@@ -1,0 +1,336 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A trip is some jobs that travel to one node together.
+type trip struct {
+	lane   *lane
+	jobs   []*Job
+	keys   int
+	marker *marker
+	parts  []*part // that are not done
+
+	began    time.Time     // by the system's clock
+	since    time.Duration // on the link's watch, when the first attempt began or a part was last done
+	attempts int
+	resent   bool // after an attempt that had no answer
+	failures int  // attempts that failed on a new connection, or that the store answered with an error
+}
+
+// A part is the jobs of a trip that the store changes atomically: all of them, or on a store
+// with several nodes those of one group.
+type part struct {
+	jobs  []*Job
+	keys  []string // those of the jobs, each once, and then the marker's
+	count int      // of the jobs' keys
+	seq   int64    // that the marker gets, or 0 if there is none
+	arg   []byte   // for the script
+
+	// These are guarded by the link's lock.
+	runs  [][]func() // for Update: what to call if each run of the tasks is the one that took effect
+	doubt bool       // an attempt may have taken effect
+}
+
+// A result is what one attempt brought for a part.
+type result struct {
+	err   error
+	reply string // of the script
+	run   int    // of the tasks
+}
+
+// pack divides the jobs of t into parts.
+func (t *trip) pack(l *Link) {
+	t.began = time.Now()
+	byGroup := map[string]*part{}
+	for _, j := range t.jobs {
+		var group string
+		if t.lane.node.name != "" {
+			group = l.Group(j.Keys[0])
+		}
+		p := byGroup[group]
+		if p == nil || j.Alone {
+			p = new(part)
+			if t.parts = append(t.parts, p); !j.Alone {
+				byGroup[group] = p
+			}
+		}
+		p.jobs = append(p.jobs, j)
+	}
+	for _, p := range t.parts {
+		p.listKeys()
+		if !p.jobs[0].Alone {
+			p.seq, p.keys = t.marker.seq, append(p.keys, t.marker.name(l, p, t.lane.node.name == ""))
+		}
+		if t.lane.scripted {
+			p.arg = l.script.Encode(p.seq, p.count, p.jobs)
+		}
+	}
+}
+
+func (p *part) listKeys() {
+	total := 0
+	for _, j := range p.jobs {
+		total += len(j.Keys)
+	}
+	var index map[string]int // only for many keys
+	if total > 8 {
+		index = make(map[string]int, total)
+	}
+	slots := make([]int, 0, total)
+	p.keys = make([]string, 0, total+2) // with room for the marker, and for a key of the store's own
+	for _, j := range p.jobs {
+		for _, key := range j.Keys {
+			at, seen := index[key]
+			if index == nil {
+				at = slices.Index(p.keys, key)
+				seen = at >= 0
+			}
+			if !seen {
+				if at, p.keys = len(p.keys), append(p.keys, key); index != nil {
+					index[key] = at
+				}
+			}
+			slots = append(slots, at)
+		}
+		j.slots = slots[len(slots)-len(j.Keys):]
+	}
+	p.count = len(p.keys)
+}
+
+// send makes attempts until t is done or has failed, and leaves its worker idle. It reports
+// false if the worker must end instead, because it was given up on while it waited.
+func (l *Link) send(t *trip) bool {
+	for {
+		l.mu.Lock()
+		a, parts := l.begin(t), t.parts
+		l.mu.Unlock()
+		if a == nil {
+			return false
+		}
+		var results []result
+		if t.lane.scripted {
+			results = l.byScript(a, parts)
+		} else {
+			results = l.byUpdate(a, parts)
+		}
+
+		l.mu.Lock()
+		if !l.end(a) {
+			l.mu.Unlock()
+			return false
+		}
+		done, err := l.sort(a, results)
+		again := err != nil && l.mayRetry(a, err)
+		if err == nil {
+			t.release()
+			t.lane.idle++
+		}
+		l.mu.Unlock()
+		for _, i := range done {
+			l.deliver(t, parts[i], results[i])
+		}
+		if !again {
+			return err == nil
+		}
+	}
+}
+
+// sort takes the parts that a has done out of its trip, and returns their indexes. It also
+// returns the error of the rest, if there are any.
+func (l *Link) sort(a *attempt, results []result) (done []int, err error) {
+	t, parts := a.trip, a.trip.parts
+	t.parts = nil
+	for i, p := range parts {
+		if r := results[i]; r.err == nil || p.isDeclined(r.err) && !p.doubt {
+			done = append(done, i)
+			continue
+		}
+		err, t.parts = results[i].err, append(t.parts, p)
+		if t.lane.scripted && a.sent && isBroken(err) {
+			p.doubt = true
+		}
+	}
+	if done != nil {
+		t.since = l.watch.now()
+		l.heard(t.lane.node)
+		l.setCause(t.lane.node, nil)
+	}
+	return done, err
+}
+
+// isDeclined reports whether err is from a store that is well, and has written nothing.
+func (p *part) isDeclined(err error) bool {
+	return errors.Is(err, ErrNotTogether) && len(p.keys) > 1 || errors.Is(err, ErrBusy)
+}
+
+// release ends a trip that has no parts left.
+func (t *trip) release() {
+	t.lane.flying -= t.keys
+	t.lane.markers = append(t.lane.markers, t.marker)
+}
+
+// fail ends the jobs that are left of t, and its worker's place in the lane. The trip's marker
+// is not used again, so that it can still tell whether they took effect.
+func (l *Link) fail(t *trip, err error) {
+	for _, p := range t.parts {
+		var doubt *Doubt
+		if p.doubt {
+			doubt = l.newDoubt(t, p)
+		}
+		for _, j := range p.jobs {
+			j.Doubt = doubt
+			j.finish(err)
+		}
+	}
+	t.parts = nil
+	t.lane.flying -= t.keys
+	t.lane.workers--
+	l.staff(t.lane)
+}
+
+// deliver gives the jobs of a part their results.
+func (l *Link) deliver(t *trip, p *part, r result) {
+	var skipped []*Job
+	err := r.err
+	switch {
+	case err != nil:
+	case t.lane.scripted:
+		skipped, err = l.script.Decode([]byte(r.reply), p.count, p.jobs)
+	default:
+		l.mu.Lock()
+		keeps := p.runs[r.run]
+		l.mu.Unlock()
+		for _, keep := range keeps {
+			keep()
+		}
+	}
+	if skipped != nil || err != nil && r.err == nil {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+	}
+	if err != nil && r.err == nil {
+		l.scriptFailed = true
+		l.goDown(t.lane.node, err, l.Group(p.keys[0]))
+	}
+	for _, j := range p.jobs {
+		if len(skipped) > 0 && j == skipped[0] {
+			skipped, j.Scripted = skipped[1:], false
+			l.enqueue(j)
+			continue
+		}
+		if err != nil && r.err == nil {
+			j.Doubt = unknowable
+		}
+		j.finish(err)
+	}
+}
+
+func (l *Link) byScript(a *attempt, parts []*part) []result {
+	keys, args := make([][]string, len(parts)), make([][]byte, len(parts))
+	for i, p := range parts {
+		keys[i], args[i] = slices.Clip(p.keys), p.arg
+	}
+	replies, errs := l.runScript(a.ctx, keys, args)
+	results := make([]result, len(parts))
+	for i := range results {
+		results[i] = result{err: errs[i], reply: replies[i]}
+	}
+	return results
+}
+
+// maxUpdates is the most Update calls that one trip has under way.
+const maxUpdates = 8
+
+func (l *Link) byUpdate(a *attempt, parts []*part) []result {
+	results := make([]result, len(parts))
+	if len(parts) == 1 {
+		results[0] = l.update(a, parts[0])
+		return results
+	}
+	var wg sync.WaitGroup
+	for first := range min(len(parts), maxUpdates) {
+		wg.Go(func() {
+			for i := first; i < len(parts); i += maxUpdates {
+				results[i] = l.update(a, parts[i])
+			}
+		})
+	}
+	wg.Wait()
+	return results
+}
+
+// update carries out the jobs of p in one Update of the store.
+func (l *Link) update(a *attempt, p *part) result {
+	r, wrote := result{err: errNoChange}, false
+	err := l.store.Update(a.ctx, p.keys, func(now time.Time, values [][]byte) []Write {
+		if r = (result{err: errNoChange}); len(values) != len(p.keys) {
+			return nil
+		}
+		l.mu.Lock()
+		l.progress(a)
+		runs, late := len(p.runs), l.watch.now()-a.trip.since > maxQueueTime
+		l.mu.Unlock()
+		if p.seq != 0 {
+			switch seq, run := readMarker(values[p.count]); {
+			case seq == p.seq && run < runs:
+				r = result{run: run} // an earlier attempt took effect
+				return nil
+			case seq >= p.seq:
+				r.err = context.Canceled // the trip has ended
+				return nil
+			}
+		}
+		if wrote && late { // one conflict has followed another
+			r.err = ErrBusy
+			return nil
+		}
+		keeps, writes := p.change(now, values)
+
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		if r.err = a.ctx.Err(); r.err != nil {
+			return nil
+		}
+		if r.run, p.runs = len(p.runs), append(p.runs, keeps); writes != nil && !p.doubt {
+			p.doubt, wrote = true, true
+		}
+		if writes != nil && p.seq != 0 {
+			writes = append(writes, Write{Index: p.count, Value: markerValue(p.seq, r.run), TTL: l.MarkerLife()})
+		}
+		return writes
+	})
+	if err != nil {
+		r.err = err
+	}
+	if wrote && p.isDeclined(r.err) {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		p.doubt = false
+	}
+	return r
+}
+
+var errNoChange = errors.New("the store's Update did not call change with a value for each key")
+
+// change runs the tasks of p in turn.
+func (p *part) change(now time.Time, values [][]byte) (keeps []func(), writes []Write) {
+	sheet := Sheet{slices.Clone(values[:p.count]), make([]time.Duration, p.count)}
+	at := now.Truncate(time.Microsecond).UnixNano()
+	for _, j := range p.jobs {
+		if keep := j.Task.Change(at, sheet.For(j)); keep != nil {
+			keeps = append(keeps, keep)
+		}
+	}
+	for i, ttl := range sheet.TTLs {
+		if ttl > 0 {
+			writes = append(writes, Write{Index: i, Value: sheet.Values[i], TTL: ttl})
+		}
+	}
+	return keeps, writes
+}

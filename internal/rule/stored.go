@@ -1,0 +1,158 @@
+package rule
+
+import (
+	"encoding/binary"
+	"math"
+	"time"
+)
+
+// This file is format v1 of a key in a shared store. docs/stored-format.md lays it out.
+
+// Micro is the step of time in a shared store.
+const Micro = int64(time.Microsecond)
+
+// The sizes of the parts of a stored value, in bytes.
+const (
+	PlainSize = 56 // a state and its rate, which every value starts with
+	loansSize = 24
+	rateSize  = 32
+)
+
+// A Record is a key as a shared store holds it.
+type Record struct {
+	State State // the zero State if the store holds nothing valid
+	Loans Loans
+
+	// Now is the time for this key. It stands still while the store's clock is behind the last write.
+	Now Time
+
+	// Stale says that the record is no longer what is stored, as when the clock has stepped
+	// far back and State has been moved to the new time.
+	Stale bool
+}
+
+// Decode reads a stored value when the store's clock shows the given Unix time. Any of its
+// rates that equals limit is limit itself. A value that is not valid counts as none.
+func Decode(value []byte, limit *Rate, clock int64) Record {
+	none := Record{Now: Time{Mono: clock, Steady: clock}}
+	extra := len(value) - PlainSize
+	if extra != 0 && extra != loansSize && extra != rateSize && extra != loansSize+rateSize {
+		return none
+	}
+	r, d := none, decoder{value, true}
+	full, slack, written := d.whole(0, 9e15)*Micro, d.whole(0, 1e12), d.whole(0, 9e15)*Micro
+	r.State = State{Full: full, Slack: slack, Rate: d.rate(limit)}
+	if extra%rateSize == loansSize {
+		r.Loans = Loans{d.whole(0, 9e9), d.whole(0, MaxTokens), d.whole(0, MaxTokens)}
+	}
+	if extra >= rateSize {
+		r.State.Next = d.rate(limit)
+	}
+	if !d.ok || slack >= r.State.Rate.N || full-max(written, clock) > (r.State.Rate.deepest+1)*r.State.Rate.Tick {
+		return none
+	}
+	if back := written - clock; back > ShortStep {
+		r.State.Full, r.Stale = full-back, true
+	} else if back > 0 {
+		r.Now = Time{Mono: written, Steady: written, Lag: back}
+	}
+	return r
+}
+
+type decoder struct {
+	rest []byte
+	ok   bool
+}
+
+// whole reads a whole number from least to most.
+func (d *decoder) whole(least, most float64) int64 {
+	f := math.Float64frombits(binary.LittleEndian.Uint64(d.rest))
+	if d.rest = d.rest[8:]; f >= least && f <= most && f == math.Trunc(f) {
+		return int64(f)
+	}
+	d.ok = false
+	return int64(least)
+}
+
+func (d *decoder) rate(limit *Rate) *Rate {
+	const longest = 366 * 24 * 3600 * 1e6 // period, in microseconds
+	n, ticks, tick, burst := d.whole(1, 1e12), d.whole(1, longest), d.whole(1, longest), d.whole(1, 1e12)
+	if n == limit.N && ticks == limit.D && tick*Micro == limit.Tick && burst == limit.Burst {
+		return limit
+	}
+	if d.ok = d.ok && min(ticks, tick) == 1; !d.ok {
+		return limit
+	}
+	return new(NewRate(n, ticks*tick*Micro, burst, tick > 1, Micro))
+}
+
+// Encode returns the value to store for l, and how long to keep it: until a second after
+// all of its tokens are back, or a little longer.
+func Encode(l *Level, loans Loans) ([]byte, time.Duration) {
+	s := l.State()
+	b := s.Rate.Append(AppendNumbers(make([]byte, 0, PlainSize), s.Full/Micro, s.Slack, l.Now.Mono/Micro))
+	if loans.Open() > 0 {
+		b = AppendNumbers(b, loans.Second, loans.Lent, loans.Before)
+	}
+	if s.Next != nil {
+		b = s.Next.Append(b)
+	}
+	return b, (time.Duration(l.Wait(l.limit.Burst)) + 2*time.Second - 1).Truncate(time.Second)
+}
+
+// Append appends r as a stored value has it.
+func (r *Rate) Append(b []byte) []byte { return AppendNumbers(b, r.N, r.D, r.Tick/Micro, r.Burst) }
+
+// AppendSpan appends the microseconds that tokens take to come back, and their slack. With
+// these a store can add and compare tokens without knowing the rule.
+func (r *Rate) AppendSpan(b []byte, tokens int64) []byte {
+	s := r.span(tokens, 0)
+	return AppendNumbers(b, s.ticks*r.Tick/Micro, s.slack)
+}
+
+// AppendNumbers appends whole numbers as little-endian doubles, which is what Lua can read.
+func AppendNumbers(b []byte, numbers ...int64) []byte {
+	for _, n := range numbers {
+		b = binary.LittleEndian.AppendUint64(b, math.Float64bits(float64(n)))
+	}
+	return b
+}
+
+// Number returns the first number in b, as [AppendNumbers] wrote it.
+func Number(b []byte) int64 { return int64(math.Float64frombits(binary.LittleEndian.Uint64(b))) }
+
+// Loans are the tokens that servers have drawn ahead from a key and may not have spent. They
+// are booked by the Unix second in which they were lent, and written off when the next one ends.
+type Loans struct{ Second, Lent, Before int64 }
+
+// Open returns how many tokens are on loan.
+func (l Loans) Open() int64 { return l.Lent + l.Before }
+
+// At returns l at the given Unix time.
+func (l Loans) At(now int64) Loans {
+	switch second := now / int64(time.Second); second {
+	case l.Second:
+		return l
+	case l.Second + 1:
+		return Loans{Second: second, Before: l.Lent}
+	default:
+		return Loans{Second: second}
+	}
+}
+
+// Settle takes a loan that was made at the given Unix time off the books. It returns how
+// many of its tokens were still on them.
+func (l *Loans) Settle(madeAt, tokens int64) int64 {
+	var booked *int64
+	switch madeAt / int64(time.Second) {
+	case l.Second:
+		booked = &l.Lent
+	case l.Second - 1:
+		booked = &l.Before
+	default:
+		return 0
+	}
+	tokens = min(tokens, *booked)
+	*booked -= tokens
+	return tokens
+}

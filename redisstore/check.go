@@ -1,0 +1,66 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+// Check tries all that a limiter does with Redis, so that a program can learn of a mistake
+// as it starts. Its error names the cause: the address, the password, the permissions, the
+// version or the sharding. It waits no longer than a call on a new connection would.
+func (s *Store) Check(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, s.timeout+setUpTime)
+	defer cancel()
+	done := make(chan error, 1) // only a plain client can be made to keep a deadline
+	go func() {
+		done <- s.Update(ctx, []string{s.prefix + "v1:{0000}#check"}, func(time.Time, [][]byte) []ratelimit.Write {
+			return []ratelimit.Write{{Value: []byte("check"), TTL: time.Second}}
+		})
+	}()
+	select {
+	case <-ctx.Done():
+		return explain(ctx.Err())
+	case err := <-done:
+		if err == nil && s.layout.Load() == byKey {
+			return errors.New("redisstore: check the sharding: the proxy ignores hash tags, so each key needs a round trip of its own: set its hash tag to {}")
+		}
+		return err
+	}
+}
+
+// causes says what to check, by some words of an error from Redis. The first that matches counts.
+var causes = []struct {
+	words  []string
+	advice string
+}{
+	{[]string{"NOAUTH", "WRONGPASS", "invalid password", "without any password"}, "the password and the user name"},
+	{
+		[]string{"NOPERM", "executing the script can't", "ACL failure"},
+		"the permissions: the user needs the keys of the prefix and +evalsha +eval +time +mget +set, and what the client's options use",
+	},
+	{[]string{"MOVED ", "ASK "}, "the sharding: the address is one node of a Cluster, which needs redis.NewClusterClient"},
+	{[]string{"cluster support disabled"}, "the sharding: the address is not a Cluster, so use redis.NewClient"},
+	{[]string{"READONLY", "read only replica"}, "the address: it is that of a replica"},
+	{[]string{"unknown command", "Unknown Redis command", "non deterministic"}, "the version: the server must run Lua scripts as Redis 6.2 or later does"},
+}
+
+// explain adds to err what the operator should check.
+func explain(err error) error {
+	for _, cause := range causes {
+		for _, words := range cause.words {
+			if strings.Contains(err.Error(), words) {
+				return fmt.Errorf("redisstore: check %s: %w", cause.advice, err)
+			}
+		}
+	}
+	if _, ok := errors.AsType[net.Error](err); ok {
+		return fmt.Errorf("redisstore: check the address, and whether it needs TLS: %w", err)
+	}
+	return fmt.Errorf("redisstore: %w", err)
+}

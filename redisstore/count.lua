@@ -1,0 +1,125 @@
+-- Decides the common calls on counts, in one round trip. The limiter has turned each cost
+-- and bound into microseconds, so this only compares and adds. It leaves out any call that
+-- needs more, and returns the values that it found, on which the limiter checks its work.
+--
+-- KEYS are the counts, then the trip's marker unless seq is 0, then the claim (see update.lua).
+-- internal/fleet/script.go of the root module lays out the argument and the reply, and
+-- docs/stored-format.md the values. Every number that is kept is whole and below 2^53.
+
+local KEYS, arg, call, pack, unpack_ = KEYS, ARGV[1], redis.call, struct.pack, struct.unpack
+local TAKE, PEEK, REFUND = 0, 2, 4
+local COUNT_REFUSED, SHADOW = 1, 2 -- flags
+local SIZE, HORIZON = 56, 5e6
+
+local seq, life, count, kinds, pos = unpack_('<ddHH', arg)
+local values = call('MGET', unpack(KEYS))
+local marker, claim = values[count + 1], values[count + 2]
+if marker and #marker >= 8 and unpack_('<d', marker) >= seq then return marker end -- a repeat
+if claim then
+  for k = 1, count do
+    if claim:find(KEYS[k], 9, true) then return false end
+  end
+end
+
+local time = call('TIME')
+local now = time[1] * 1e6 + time[2]
+local terms = {}
+for t = 1, kinds do
+  terms[t] = { unpack_('<c32ddddddddB', arg, pos) }
+  pos = terms[t][11]
+end
+
+-- The keys that have changed, and what to restore if the call at hand does not go through.
+local fulls, slacks, rates, undo = {}, {}, {}, {}
+local left_out, calls = {}, 0
+local last, rate, n, tick, deepest, price, price_slack, most, most_slack, hold, flags, start
+
+while pos <= #arg do
+  local logged, refused, hard = 0, false, false
+  repeat
+    local op, more, t, k, formerly
+    op, more, t, k, formerly, pos = unpack_('<BHHHH', arg, pos)
+    if t ~= last then
+      rate, n, tick, deepest, price, price_slack, most, most_slack, hold, flags = unpack(terms[t])
+      last, start = t, now - now % tick
+    end
+
+    local was_full, was_slack, was_rate, value = fulls[k], slacks[k], rates[k], values[k]
+    if was_full then -- an earlier step has changed the key
+    elseif not value then
+      was_full, hard = 0, hard or formerly > 0 and (values[formerly] or fulls[formerly])
+    elseif #value == SIZE then
+      local written
+      was_full, was_slack, written, was_rate = unpack_('<dddc32', value)
+      hard = hard or written > now
+    else
+      was_full, hard = 0, true
+    end
+    if was_full <= now then
+      was_full, was_slack = start, 0
+    elseif was_rate ~= rate or was_full % tick ~= 0 then
+      hard = true
+    end
+
+    local full, slack, wait = was_full, was_slack, 0
+    if hard or refused or op == PEEK then -- the key is only read
+    elseif op == REFUND then -- most, most_slack and hold are the receipt's until, slack and from
+      if now >= hold and now < most then
+        local back, back_slack = price, price_slack
+        if tick == 1 and back - (most - now) + (back_slack < most_slack and 1 or 0) > 0 then
+          back, back_slack = most - now, most_slack
+        end
+        full, slack = full - back, slack - back_slack
+        if slack < 0 then full, slack = full + tick, slack + n end
+        if full <= start then full, slack = start, 0 end
+      end
+    else
+      wait = full - most + (slack < most_slack and tick or 0) - now
+      if wait > hold then
+        refused = op == TAKE and flags < SHADOW
+      elseif wait > HORIZON then
+        hard = true
+      else
+        if wait > 0 and tick > 1 and full <= now + wait then full, slack = now + wait, 0 end
+        full, slack = full + price, slack + price_slack
+        if slack >= n then full, slack = full - tick, slack - n end
+        if full - start > deepest then full, slack = start + deepest, 0 end
+      end
+    end
+
+    if not hard and (full ~= was_full or slack ~= was_slack) then
+      if more > 0 then
+        undo[logged + 1], undo[logged + 2], undo[logged + 3], undo[logged + 4] = k, fulls[k], slacks[k], rates[k]
+        undo[logged + 5], logged = flags % SHADOW == COUNT_REFUSED and wait <= 0, logged + 5
+      end
+      fulls[k], slacks[k], rates[k] = full, slack, rate
+    end
+  until more == 0
+
+  if hard or refused then
+    for i = logged - 4, 1, -5 do
+      if hard or not undo[i + 4] then
+        local k = undo[i]
+        fulls[k], slacks[k], rates[k] = undo[i + 1], undo[i + 2], undo[i + 3]
+      end
+    end
+  end
+  calls = calls + 1
+  left_out[calls] = hard and '\1' or '\0'
+end
+
+local sum, wrote, none, lives = 0, false, string.rep('\0', SIZE), {}
+for k = 1, count do
+  local full, value = fulls[k], values[k]
+  if full then
+    local left = full > now and full - now or 0
+    left = (left + -left % 1e6) / 1e6 + 1
+    lives[left] = lives[left] or string.format('%d', left) -- formatting is slow, and Redis's own way varies
+    call('SET', KEYS[k], pack('<dddc32', full, slacks[k], now, rates[k]), 'EX', lives[left])
+    sum, wrote = (sum + full + slacks[k]) % 2 ^ 32, true
+  end
+  if not value or #value ~= SIZE then values[k] = none end
+end
+local reply = pack('<ddd', seq, now, sum) .. table.concat(left_out) .. table.concat(values, '', 1, count)
+if wrote and seq > 0 then call('SET', KEYS[count + 1], reply, 'PX', string.format('%d', life)) end
+return reply
