@@ -1,6 +1,8 @@
 package main
 
 import (
+	"log"
+	"log/slog"
 	"strconv"
 
 	"github.com/go-redis/redis_rate/v10"
@@ -22,8 +24,8 @@ type redisEntrant struct {
 var redisEntrants = []redisEntrant{
 	{"ratelimit", func(c redisContest, addr string) (func(string) bool, func()) {
 		client := redis.NewClient(&redis.Options{Addr: addr})
-		// Failing closed would skip the copy that is kept for an outage, so a fallback is caught here.
-		l := ratelimit.New(ratelimit.WithStore(redisstore.New(client)), ratelimit.WithObserver(func(e ratelimit.Event) { ok(e.Err) }))
+		// Failing closed would skip the copy that is kept for an outage, so an outage is caught by its log line.
+		l := ratelimit.New(ratelimit.WithStore(redisstore.New(client)), ratelimit.WithLogger(slog.New(slog.NewTextHandler(alarm{}, nil))))
 		var opts []ratelimit.BucketOption
 		if c.batched {
 			opts = append(opts, ratelimit.Batched())
@@ -81,4 +83,12 @@ func (c redisContest) eachBucket(take func(key string) bool) func(string) bool {
 		}
 		return true
 	}
+}
+
+// An alarm ends the bench at the first line that is logged.
+type alarm struct{}
+
+func (alarm) Write(line []byte) (int, error) {
+	log.Panicf("a store that falls back gives wrong answers: %s", line)
+	return 0, nil
 }

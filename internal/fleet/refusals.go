@@ -103,7 +103,7 @@ func (s *Server) noteRefusal(c *call, changes uint32) {
 	if id == 0 {
 		return
 	}
-	next := &refusal{call: &call{op: c.op, steps: slices.Clone(c.decided), keys: c.keys}, at: s.moment(), life: batchedRefusalLife, changes: changes, strikes: 1}
+	next := &refusal{call: &call{op: c.op, steps: slices.Clone(c.decided), keys: slices.Clone(c.keys)}, at: s.moment(), life: batchedRefusalLife, changes: changes, strikes: 1}
 	for i := range next.steps {
 		step := &next.steps[i]
 		if step.Key = ""; step.Refuses() && !step.Limit.Bucket.Batched {

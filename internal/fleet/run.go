@@ -21,18 +21,18 @@ func (s *Server) run(ctx context.Context, c *call) error {
 }
 
 func (c *call) prepareJob() {
-	keys := make([]string, len(c.keys), 2*len(c.keys))
+	c.names = slices.Grow(c.names[:0], len(c.keys))
 	for i := range c.keys {
-		if keys[i] = c.keys[i].name; c.job.Alone {
+		if c.names = append(c.names, c.keys[i].name); c.job.Alone {
 			c.keys[i].formerly = ""
 		}
 	}
 	for i := range c.keys {
 		if name := c.keys[i].formerly; name != "" {
-			keys = append(keys, name)
+			c.names = append(c.names, name)
 		}
 	}
-	c.job.Keys, c.job.Task, c.job.Scripted = keys, c, c.suitsScript()
+	c.job.Keys, c.job.Task, c.job.Scripted = c.names, c, c.suitsScript()
 }
 
 // finish waits for the job of c, and deals with what became of it.

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -137,7 +138,11 @@ func (s *Server) Apply(ctx context.Context, op engine.Op, steps []engine.Step) e
 	if err == nil && c.story.cause == nil && op.Draws() {
 		s.noteRefusal(c, changes)
 	}
-	return s.tellOf(ctx, c, s.elapsed()-began, err)
+	decided := err == nil && c.story.cause == nil
+	if err = s.tellOf(ctx, c, s.elapsed()-began, err); decided {
+		c.recycle()
+	}
+	return err
 }
 
 // A call is an operation on its way to the store and back. It owns its steps.
@@ -157,8 +162,8 @@ type call struct {
 	decided  []engine.Step
 	borrowed []int64 // for each step, or nil
 
-	room [1]storedKey
-	own  story
+	own   story
+	names []string // room for job.Keys
 }
 
 // A storedKey is what a step needs in the store.
@@ -176,11 +181,21 @@ type story struct {
 	cause            error // why the store did not decide some of it
 }
 
-func (s *Server) newCall(op engine.Op, steps []engine.Step) *call {
-	c := &call{op: op, steps: append([]engine.Step(nil), steps...)}
-	if c.story, c.keys = &c.own, c.room[:]; len(steps) != 1 {
-		c.keys = make([]storedKey, len(steps))
+var spareCalls = sync.Pool{New: func() any { return new(call) }}
+
+// recycle lets a later call use the memory of c, which the store has decided.
+func (c *call) recycle() {
+	if c.job.Recycle() {
+		clear(c.steps)
+		clear(c.keys)
+		c.decided, c.borrowed, c.own = nil, nil, story{}
+		spareCalls.Put(c)
 	}
+}
+
+func (s *Server) newCall(op engine.Op, steps []engine.Step) *call {
+	c := spareCalls.Get().(*call)
+	c.op, c.story, c.steps, c.keys = op, &c.own, append(c.steps[:0], steps...), slices.Grow(c.keys[:0], len(steps))[:len(steps)]
 	var digest link.Digest
 	for i := range steps {
 		step, b := &steps[i], s.bucketOf(steps[i].Limit)

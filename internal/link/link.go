@@ -212,7 +212,9 @@ func (l *Link) IsDown(key string) bool {
 // Start sends jobs on their way. Each then needs a call of [Link.Wait].
 func (l *Link) Start(jobs ...*Job) {
 	for _, j := range jobs {
-		j.done, j.node = make(chan struct{}), l.nodeOf(l.Group(j.Keys[0]))
+		if j.node = l.nodeOf(l.Group(j.Keys[0])); j.done == nil {
+			j.done = make(chan struct{}, 1)
+		}
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -233,10 +235,11 @@ func (l *Link) Wait(ctx context.Context, j *Job) error {
 			select {
 			case <-j.done:
 			case <-done:
-				if !j.isDone() {
+				if len(j.done) == 0 {
 					j.cancelled.Store(true)
 					return ctx.Err()
 				}
+				<-j.done
 			}
 		}
 		switch {
@@ -274,22 +277,24 @@ type Job struct {
 	turn      turn
 	queuedAt  time.Duration
 	cancelled atomic.Bool
+	straggles bool // see Recycle
 	done      chan struct{}
 	err       error
 }
 
-func (j *Job) isDone() bool {
-	select {
-	case <-j.done:
-		return true
-	default:
-		return false
-	}
-}
-
 func (j *Job) finish(err error) {
 	j.err = err
-	close(j.done)
+	j.done <- struct{}{}
+}
+
+// Recycle makes a job whose wait has ended without an error ready for another use. It reports
+// false instead if an attempt that was given up on may still be using its task.
+func (j *Job) Recycle() bool {
+	if j.straggles {
+		return false
+	}
+	*j = Job{done: j.done}
+	return true
 }
 
 // Slot returns the place of the job's key i among the keys of its trip.

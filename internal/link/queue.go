@@ -10,7 +10,10 @@ import (
 const (
 	// scriptWorkers is the most script trips that are under way to one node. A go-redis
 	// client has at least 10 connections, and the application needs some too.
-	scriptWorkers = 6
+	scriptWorkers = 10
+
+	// To a node that answers within nearby, fewer and larger trips carry more.
+	nearby, nearWorkers = time.Millisecond, 2
 
 	// updateLanes is the most Update calls that are under way to one node. Jobs for the same
 	// key mostly share a lane, where they travel together instead of conflicting.
@@ -37,6 +40,8 @@ type lane struct {
 	round   int64
 	rounds  map[string]int64 // the next round of each group
 	arrived int64
+
+	roundTrip time.Duration // a recent average
 
 	workers int
 	idle    int       // those of the workers that are about to take a trip
@@ -107,11 +112,21 @@ func (l *Link) nextRound(ln *lane, j *Job) int64 {
 
 // staff starts a worker if jobs are waiting and none is about to take them.
 func (l *Link) staff(ln *lane) {
-	if ln.waiting > 0 && ln.idle == 0 && (ln.workers == 0 || ln.scripted && ln.workers < scriptWorkers) {
+	if ln.waiting > 0 && ln.idle == 0 && ln.workers < ln.mostWorkers() {
 		ln.workers++
 		ln.idle++
 		go l.work(ln)
 	}
+}
+
+func (ln *lane) mostWorkers() int {
+	switch {
+	case !ln.scripted:
+		return 1
+	case ln.roundTrip < nearby:
+		return nearWorkers
+	}
+	return scriptWorkers
 }
 
 // work sends trips until the lane is empty, or one of them is given up.
@@ -120,7 +135,10 @@ func (l *Link) work(ln *lane) {
 		runtime.Gosched() // lets the callers that are ready to run join the trip
 		l.mu.Lock()
 		ln.idle--
-		t := l.nextTrip(ln)
+		var t *trip
+		if ln.workers <= ln.mostWorkers() {
+			t = l.nextTrip(ln)
+		}
 		if t == nil {
 			ln.workers--
 			l.mu.Unlock()
@@ -138,8 +156,10 @@ func (l *Link) work(ln *lane) {
 func (l *Link) nextTrip(ln *lane) *trip {
 	most := maxTripKeys
 	if ln.scripted {
-		// With two trips under way, the store works on one while this process works on the other.
-		most = min(max((ln.waiting+ln.flying)/2, minTripKeys), maxTripKeys)
+		// With several trips under way, the store works on one while this process works on another.
+		// A far store gets a spare worker, so that a job seldom waits a round trip for one.
+		trips := max(ln.mostWorkers()-1, nearWorkers)
+		most = min(max((ln.waiting+ln.flying)/trips+1, minTripKeys), maxTripKeys)
 	}
 	var t *trip
 	for len(ln.queue) > 0 && (t == nil || t.keys < most) {

@@ -157,8 +157,9 @@ func (l *Link) sort(a *attempt, results []result) (done []int, err error) {
 		}
 	}
 	if done != nil {
-		t.since = l.watch.now()
 		l.heard(t.lane.node)
+		t.lane.roundTrip += (t.lane.node.heardAt - t.since - t.lane.roundTrip) / 8
+		t.since = t.lane.node.heardAt
 		l.setCause(t.lane.node, nil)
 	}
 	return done, err
@@ -219,7 +220,7 @@ func (l *Link) deliver(t *trip, p *part, r result) {
 		l.goDown(t.lane.node, err, l.Group(p.keys[0]))
 	}
 	for _, j := range p.jobs {
-		if len(skipped) > 0 && j == skipped[0] {
+		if j.straggles = j.straggles || t.resent; len(skipped) > 0 && j == skipped[0] {
 			skipped, j.Scripted = skipped[1:], false
 			l.enqueue(j)
 			continue
