@@ -34,7 +34,7 @@ func margin(r *rule.Rate) int64 { return 2 * pool(r) }
 // A server that dies has paid for its loans, so nothing goes uncounted.
 type loans struct {
 	mu       sync.Mutex
-	accounts map[engine.ID]*account
+	accounts map[uint64]*account // by codeOf
 }
 
 // An account is a server's dealings with one batched key.
@@ -87,12 +87,12 @@ func (s *Server) answerFromLoans(op engine.Op, steps []engine.Step) bool {
 	s.loans.mu.Lock()
 	defer s.loans.mu.Unlock()
 	for i := range steps {
-		if a := s.loans.accounts[steps[i].ID()]; a != nil && a.covers(&steps[i], now) {
+		if a := s.loans.accounts[codeOf(&steps[i])]; a != nil && a.covers(&steps[i], now) {
 			a.spend(steps[i].Cost)
 			continue
 		}
 		for j := range steps[:i] {
-			s.loans.accounts[steps[j].ID()].spend(-steps[j].Cost)
+			s.loans.accounts[codeOf(&steps[j])].spend(-steps[j].Cost)
 		}
 		return false
 	}
@@ -135,14 +135,14 @@ func (s *Server) prepareLoans(c *call) (involved bool) {
 	s.loans.mu.Lock()
 	defer s.loans.mu.Unlock()
 	for i := range c.steps {
-		if step, k, a := &c.steps[i], &c.keys[i], s.loans.accounts[c.steps[i].ID()]; a != nil {
+		if step, k, a := &c.steps[i], &c.keys[i], s.loans.accounts[codeOf(&c.steps[i])]; a != nil {
 			k.settle, k.direct, a.loan = a.loan, a.onLoan || a.borrowing, loan{}
 			a.demand, a.keep = min(a.demand+step.Cost, a.limit.Burst), max(a.keep, step.Keep)
 			involved = involved || k.settle.tokens > 0
 		}
 	}
 	for i := range slices.Backward(c.steps) { // the last step on a key sees what a batch leaves
-		step, k, a := &c.steps[i], &c.keys[i], s.loans.accounts[c.steps[i].ID()]
+		step, k, a := &c.steps[i], &c.keys[i], s.loans.accounts[codeOf(&c.steps[i])]
 		rate := &step.Limit.Rate
 		if borrow && a != nil && !a.borrowing && 2*step.Cost <= pool(rate) && a.left > a.keep+margin(rate) {
 			k.want, k.keep = max(2*a.demand, 1), a.keep+margin(rate)
@@ -161,7 +161,7 @@ func (s *Server) recordLoans(c *call, answered bool) {
 	s.loans.mu.Lock()
 	defer s.loans.mu.Unlock()
 	for i := range c.steps {
-		a := s.loans.accounts[c.steps[i].ID()]
+		a := s.loans.accounts[codeOf(&c.steps[i])]
 		if a != nil && c.keys[i].want > 0 {
 			a.borrowing = false
 		}
@@ -203,9 +203,9 @@ func (s *Server) book(a *account, c *call, i int, now moment) {
 
 func (s *Server) open(step *engine.Step, name string) *account {
 	if s.loans.accounts == nil {
-		s.loans.accounts = map[engine.ID]*account{}
+		s.loans.accounts = map[uint64]*account{}
 	}
-	a, id := &account{limit: step.Limit, name: name, demand: step.Cost, keep: step.Keep}, step.ID()
+	a, hash, id := &account{limit: step.Limit, name: name, demand: step.Cost, keep: step.Keep}, step.Hash, codeOf(step)
 	a.timer = time.AfterFunc(accountLife, func() {
 		s.loans.mu.Lock()
 		defer s.loans.mu.Unlock()
@@ -215,7 +215,7 @@ func (s *Server) open(step *engine.Step, name string) *account {
 		if len(s.loans.accounts) == 0 {
 			s.loans.accounts = nil // a map does not shrink
 		}
-		s.giveBack(a.limit, id.Hash, a.name, a.loan)
+		s.giveBack(a.limit, hash, a.name, a.loan)
 		a.loan = loan{}
 	})
 	s.loans.accounts[id] = a

@@ -71,7 +71,7 @@ func (s *Server) keepCopies(c *call) {
 			continue
 		}
 		// Callers get their replies in any order, so an older one must not give tokens back.
-		seen := &s.copies.newest[(step.Hash+uint64(step.Limit.Bucket.Index))%uint64(len(s.copies.newest))]
+		seen := &s.copies.newest[codeOf(step)%uint64(len(s.copies.newest))]
 		newest := step.Level.Now.Mono > seen.Load()
 		if newest {
 			seen.Store(step.Level.Now.Mono)

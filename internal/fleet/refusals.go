@@ -46,7 +46,7 @@ type refusal struct {
 }
 
 func (r *refusals) counterOf(s *engine.Step) *atomic.Uint32 {
-	return &r.changes[(s.Hash+uint64(s.Limit.Bucket.Index))%uint64(len(r.changes))]
+	return &r.changes[codeOf(s)%uint64(len(r.changes))]
 }
 
 // changesTo returns a number that differs once this server has changed any key of steps.
@@ -85,7 +85,7 @@ func signature(op engine.Op, steps []engine.Step) uint64 {
 		if s.Hold > 0 || s.Ahead > 0 {
 			return 0
 		}
-		hash = (hash*31 + s.Hash + uint64(s.Limit.Bucket.Index) + uint64(s.Cost)<<16 + uint64(s.Keep)<<40) * 0x9e3779b97f4a7c15
+		hash = (hash*31 + codeOf(s) + uint64(s.Cost)<<16 + uint64(s.Keep)<<40) * 0x9e3779b97f4a7c15
 	}
 	return hash | 1
 }

@@ -44,6 +44,9 @@ type Server struct {
 	declaring sync.Mutex
 	buckets   atomic.Pointer[[]*bucket] // by engine.Bucket.Index
 
+	// A call has a channel, which must stay within its synctest bubble, so servers share no pool.
+	spareCalls sync.Pool
+
 	copies   copies
 	census   census
 	debts    debts
@@ -61,6 +64,7 @@ type Server struct {
 func New(store link.Store, memory *engine.Engine, maxKeys int, events Events) *Server {
 	s := &Server{link: link.To(store), memory: memory, events: events, began: time.Now()}
 	s.buckets.Store(new([]*bucket))
+	s.spareCalls.New = func() any { return new(call) }
 	s.debts.most = min(maxKeys, maxDebts)
 	s.listener = link.Listener{Changed: s.linkChanged, Waiting: s.hasDebts}
 	s.link.UseScript(script{s.link})
@@ -94,6 +98,9 @@ func (s *Server) Declare(settings BucketSettings) {
 func (s *Server) bucketOf(limit *engine.Limit) *bucket {
 	return (*s.buckets.Load())[limit.Bucket.Index]
 }
+
+// codeOf returns a hash of a step's bucket and key. A map finds it faster than an [engine.ID].
+func codeOf(s *engine.Step) uint64 { return s.Hash + uint64(s.Limit.Bucket.Index) }
 
 // elapsed returns a time above 0 on the system's monotonic clock.
 func (s *Server) elapsed() time.Duration { return time.Since(s.began) + 1 }
@@ -140,7 +147,7 @@ func (s *Server) Apply(ctx context.Context, op engine.Op, steps []engine.Step) e
 	}
 	decided := err == nil && c.story.cause == nil
 	if err = s.tellOf(ctx, c, s.elapsed()-began, err); decided {
-		c.recycle()
+		s.recycle(c)
 	}
 	return err
 }
@@ -181,20 +188,18 @@ type story struct {
 	cause            error // why the store did not decide some of it
 }
 
-var spareCalls = sync.Pool{New: func() any { return new(call) }}
-
 // recycle lets a later call use the memory of c, which the store has decided.
-func (c *call) recycle() {
+func (s *Server) recycle(c *call) {
 	if c.job.Recycle() {
 		clear(c.steps)
 		clear(c.keys)
 		c.decided, c.borrowed, c.own = nil, nil, story{}
-		spareCalls.Put(c)
+		s.spareCalls.Put(c)
 	}
 }
 
 func (s *Server) newCall(op engine.Op, steps []engine.Step) *call {
-	c := spareCalls.Get().(*call)
+	c := s.spareCalls.Get().(*call)
 	c.op, c.story, c.steps, c.keys = op, &c.own, append(c.steps[:0], steps...), slices.Grow(c.keys[:0], len(steps))[:len(steps)]
 	var digest link.Digest
 	for i := range steps {
