@@ -32,6 +32,6 @@
 //   - While running: [Bucket.SetOverrides], [Limiter.Peek], [Limiter.Charge],
 //     [WithObserver] and [WithAlert].
 //   - A notification API: [DefaultPolicy] and [DefaultSizeLimits].
-//   - Many servers: [WithStore] and package redisstore.
+//   - Many servers: [WithStore], [InOutage] and package redisstore.
 //   - Tests: [WithClock], or testing/synctest.
 package ratelimit

@@ -55,7 +55,9 @@ func TestEachKindOfBrokenStoreFails(t *testing.T) {
 		}, []string{"values come back as they were written"}},
 		"the clock counts seconds": {func(good ratelimit.Store) fakestore.Func {
 			return func(ctx context.Context, keys []string, change change) error {
-				return good.Update(ctx, keys, func(now time.Time, values [][]byte) []ratelimit.Write { return change(now.Truncate(time.Second), values) })
+				return good.Update(ctx, keys, func(now time.Time, values [][]byte) []ratelimit.Write {
+					return change(now.Truncate(time.Second), values)
+				})
 			}
 		}, []string{"the clock runs"}},
 		"the write does not check the read": {func(good ratelimit.Store) fakestore.Func {

@@ -18,7 +18,7 @@ func (c *call) Change(now int64, values link.Values) (keep func()) {
 // decide is Change, on a copy of the steps of c. It sets borrowed for the steps that want a loan.
 func (c *call) decide(steps []engine.Step, borrowed []int64, now int64, values link.Values) {
 	records := slices.Grow(make([]rule.Record, 0, 3), len(steps))[:len(steps)] // mostly on the stack
-	former := len(steps) // the index of the next key that a step formerly had
+	former := len(steps)                                                       // the index of the next key that a step formerly had
 	load := func(i int) {
 		s, r := &steps[i], &records[i]
 		if *r = rule.Decode(values.Get(i), &s.Limit.Rate, now); c.keys[i].formerly != "" {

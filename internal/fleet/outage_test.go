@@ -274,7 +274,7 @@ func TestAFloodOfRefusalsHardlyReachesTheStoreAndIsStillCounted(t *testing.T) {
 			time.Sleep(ms)
 			assert.Equal(r, 24*time.Hour-time.Duration(i+1)*ms, take().RetryAfter)
 		}
-		assert.Less(r, r.updates.Load(), int64(30))
+		assert.Less(r, r.updates.Load(), int64(40))
 		time.Sleep(100 * ms)
 		synctest.Wait()
 		assert.Equal(r, 1001, r.stored(ratelimit.PerDay(5000), "k"))

@@ -45,7 +45,7 @@ func (script) Version() int { return 1 }
 func (c *call) suitsScript() bool {
 	for i := range c.steps {
 		s, k := &c.steps[i], &c.keys[i]
-		queues := s.Ahead > 0 || s.Hold > 0 && s.Keep > 0 && s.Limit.Window
+		queues := c.op.Draws() && (s.Ahead > 0 || s.Hold > 0 && s.Keep > 0 && s.Limit.Window)
 		if queues || s.Limit.Burst == 0 || k.direct || k.want > 0 || k.settle.tokens > 0 {
 			return false
 		}
