@@ -86,10 +86,11 @@ func TestAStallIsWaitedOutWhateverTheClientsOwnTimeouts(t *testing.T) {
 
 func TestAProcessThatIsShortOfCPUDoesNotBlameTheStore(t *testing.T) {
 	staysExact(t, redistest.Start(t, servertest.Redis).Client, func() {
-		together(8*runtime.GOMAXPROCS(0), func(int) int {
+		together(8*runtime.GOMAXPROCS(0), func(int) (spins int) {
 			for began := time.Now(); time.Since(began) < 1500*time.Millisecond; {
+				spins++
 			}
-			return 0
+			return spins
 		})
 	})
 }
@@ -110,9 +111,8 @@ func TestOrdinaryBatchesAreNoOutage(t *testing.T) {
 		s := newServer(t, redisstore.New(relay.Client("")))
 		defer s.neverFellBack()
 		batch := slices.Repeat([]ratelimit.Draw{s.Bucket("playback", slowly(limit)).For("acme")}, 100)
-		return together(100, func(int) (passed int) {
-			decisions, err := s.TakeBatch(t.Context(), batch...)
-			assert.NoError(t, err)
+		return together(100, func(int) int {
+			decisions, _ := s.TakeBatch(t.Context(), batch...) // the observer sees an error
 			return len(slices.DeleteFunc(decisions, func(d ratelimit.Decision) bool { return !d.Allowed }))
 		})
 	})

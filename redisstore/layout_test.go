@@ -61,7 +61,7 @@ func TestShardsBehindAPlainClientAreExact(t *testing.T) {
 			t.Helper()
 			srv := redistest.Start(t, servertest.Redis, "cluster-enabled yes", "cluster-port "+servertest.FreePort(t))
 			srv.Do("cluster", "addslotsrange", 0, 16383)
-			servertest.Await(t, "the cluster to form", func() bool { return srv.Admin.Get(t.Context(), "k").Err() == redis.Nil })
+			servertest.Await(t, "the cluster to form", func() bool { return srv.Admin.Exists(t.Context(), "k").Err() == nil })
 			return srv.Client()
 		},
 		"a wrapped ClusterClient": func(t *testing.T) redis.UniversalClient {
@@ -132,7 +132,7 @@ func TestCheckNamesWhatIsWrong(t *testing.T) {
 			"sharding":    {at(nodes[0].Addr), redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{plain.Addr}}), behindBlindProxy(t)},
 		} {
 			for i, client := range clients {
-				assert.ErrorContains(t, check(client), "redisstore: check the "+cause, i) //nolint:testifylint // each case stands alone
+				assert.ErrorContains(t, check(client), "redisstore: check the "+cause, i)
 			}
 		}
 	})
@@ -172,7 +172,7 @@ func TestTheDocumentedACLsAreEnough(t *testing.T) {
 			assert.Equal(t, 2, s.passing(3, k))
 			require.NoError(t, s.Reset(t.Context(), k))
 			f := newTicketFleet(client)
-			assert.Equal(t, f.ticket(f.server(), "a"), f.ticket(f.server(), "a"))
+			assert.Equal(t, []int{1, 1}, []int{f.ticket(f.server(), "a"), f.ticket(f.server(), "a")})
 		}
 	})
 }

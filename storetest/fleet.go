@@ -46,8 +46,8 @@ func limitersShare(s *subject) error {
 func cachesShare(s *subject) error {
 	var wg sync.WaitGroup
 	var issued atomic.Int64
-	issue := func(context.Context) (int64, time.Time, error) {
-		return issued.Add(1), time.Now().Add(time.Minute), nil
+	issue := func(ctx context.Context) (int64, time.Time, error) {
+		return issued.Add(1), time.Now().Add(time.Minute), ctx.Err()
 	}
 	for range fleetSize {
 		cache := reuse.New[int64](0, reuse.WithStore(s.connect(), s.id))

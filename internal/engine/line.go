@@ -250,10 +250,10 @@ func (ln *line) moveUp(now int64) (surplus int64) {
 func (p *place) follow(now int64, due []settlement) []settlement {
 	ln := p.line
 	limit := ln.limit.Owner.InForce(p.step.Key, p.step.Joined)
-	switch {
-	case limit == ln.limit:
+	switch limit {
+	case ln.limit:
 		return due
-	case limit == nil:
+	case nil:
 		ln.release(now)
 		return due
 	}

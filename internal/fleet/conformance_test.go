@@ -17,7 +17,7 @@ type change = func(time.Time, [][]byte) []ratelimit.Write
 var quiet = ratelimit.WithLogger(slog.New(slog.DiscardHandler))
 
 func subject(store func(now func() time.Time) ratelimit.Store, opts ...ratelimit.Option) conformance.Subject {
-	return conformance.Subject{Resolution: time.Microsecond, Fresh: func(t conformance.T, now func() time.Time) []ratelimit.Option {
+	return conformance.Subject{Resolution: time.Microsecond, Fresh: func(_ conformance.T, now func() time.Time) []ratelimit.Option {
 		return append([]ratelimit.Option{ratelimit.WithStore(store(now)), quiet}, opts...)
 	}}
 }
