@@ -27,7 +27,8 @@ type Bucket struct {
 
 	onePart, manyParts drawOptions // of the draws that For returns
 
-	engine engine.Bucket
+	engine   engine.Bucket
+	inOutage fleet.Mode
 
 	recent      [8]atomic.Pointer[drawOptions] // of draws that hold or shed
 	optionsMade atomic.Uint32                  // picks the place in recent for the next
@@ -101,6 +102,7 @@ func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket
 		opt(&s)
 	}
 	b := &Bucket{limiter: l, engine: engine.Bucket{Name: name, CountRefused: s.countRefused, Shadow: s.shadow, Batched: s.batched}}
+	b.inOutage = s.shared.InOutage
 	b.onePart, b.manyParts = drawOptions{bucket: b, limiter: l}, drawOptions{bucket: b, limiter: l, joined: true}
 	l.engine.Declare(&b.engine, b.forgot)
 	b.limits.Store(&limits{})
@@ -244,6 +246,9 @@ func (b *Bucket) prepareLimit(spec Limit) (*bucketLimit, error) {
 	}
 	limit.Bucket, limit.Owner = &b.engine, limit
 	limit.Rate = rule.NewRate(int64(spec.count), int64(spec.period), int64(spec.burst), spec.window, int64(resolution))
+	if server := b.limiter.server; server != nil {
+		server.Expect(b.inOutage, &limit.Rate)
+	}
 	limit.maxHold = time.Duration(limit.MaxHold())
 	count, window := spec.advertised()
 	limit.headers.Init(b.limiter.style, b.Name(), count, window, int64(spec.burst))

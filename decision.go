@@ -24,6 +24,7 @@ type Decision struct {
 	count    uint16 // of entries
 	reached  uint16 // how many of those the call reached before it stopped
 	reported uint16 // the index of the reported entry, if Bucket is set
+	origins  uint16 // an engine.Origin for each entry
 
 	Bucket    string        // the name of the reported bucket
 	Remaining int           // its whole tokens that are left after this call
@@ -80,16 +81,19 @@ func (d *Decision) entries() []entry {
 	return d.inline[:d.count]
 }
 
-// find returns the entry of a key, or nil. It looks at the given index first.
-func (d *Decision) find(id engine.ID, likely int) *entry {
+// find returns the entry of a key and where that was decided, or nil. It looks at the given index first.
+func (d *Decision) find(id engine.ID, likely int) (*entry, engine.Origin) {
 	entries := d.entries()
 	for i := range entries {
-		if e := &entries[(likely+i)%len(entries)]; e.id() == id {
-			return e
+		if at := (likely + i) % len(entries); entries[at].id() == id {
+			return &entries[at], engine.Origin(d.origins >> originShift(at) & 3)
 		}
 	}
-	return nil
+	return nil, engine.Home
 }
+
+// originShift returns where [Decision.origins] has the two bits of entry i. The last stand for all later entries.
+func originShift(i int) int { return 2 * min(i, 7) }
 
 // summarize fills in d, which is zero, from the steps of its call.
 func (d *Decision) summarize(steps []engine.Step, held int64) {
@@ -101,7 +105,7 @@ func (d *Decision) summarize(steps []engine.Step, held int64) {
 	for i := range steps {
 		s, e := &steps[i], &entries[i]
 		e.limit, e.hash = s.Limit, s.Hash
-		if e.Read(&s.Level, s.Taken); s.Outcome != engine.Charged || e.Used+s.Cost+s.Keep > s.Limit.Burst || s.Ahead > 0 {
+		if e.Read(&s.Level, s.Taken); s.Outcome != engine.Charged || e.Used+s.Cost+s.Keep > s.Limit.Burst || s.Ahead > 0 || s.Origin != engine.Home {
 			d.noteShortage(s, e, i)
 		}
 	}
@@ -118,10 +122,13 @@ func (d *Decision) summarize(steps []engine.Step, held int64) {
 	d.unix = steps[at].Level.Now.Unix()
 }
 
-// noteShortage takes in step i, which was not charged or may have no room for the same draw again.
+// noteShortage takes in step i, which was not charged, fell back, or may have no room for the same draw again.
 func (d *Decision) noteShortage(s *engine.Step, e *entry, i int) {
 	if s.Ahead > 0 {
 		e.Read(new(s.BehindQueue()), s.Taken)
+	}
+	if s.Origin != engine.Home {
+		d.origins = d.origins&^(3<<originShift(i)) | uint16(s.Origin)<<originShift(i)
 	}
 	if s.Unreached {
 		d.reached = min(d.reached, uint16(i))

@@ -270,7 +270,8 @@ func (l *Limiter) adjust(ctx context.Context, op engine.Op, draws []Draw, d *Dec
 func (l *Limiter) boundRefunds(ctx context.Context, steps []engine.Step, d *Decision) ([]engine.Step, error) {
 	kept := steps[:0]
 	for i := range steps {
-		if e := d.find(steps[i].ID(), i); e != nil && e.Taken > 0 {
+		if e, origin := d.find(steps[i].ID(), i); e != nil && e.Taken > 0 {
+			steps[i].Origin = origin
 			kept = append(kept, steps[i])
 			if err := l.engine.BoundRefund(ctx, &kept[len(kept)-1], &e.Figures, e.limit); err != nil {
 				return nil, err

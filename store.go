@@ -23,10 +23,13 @@ type Store interface {
 	// that returns. No other write to those keys may come between the read and the write.
 	// After a conflict, Update may read again and call change again.
 	//
-	// The keys are distinct. Change gets a value for each, in order, which is empty if there
-	// is none or it has expired. It neither modifies nor keeps them.
+	// The keys are distinct, and in any order. There are mostly a few, and up to 2,300 for a
+	// call with the most draws. Change gets a value for each, in order, which is empty if
+	// there is none or it has expired. It neither modifies nor keeps them.
 	//
 	// Update is called from several goroutines at once. It should return soon after ctx ends.
+	// It must call change within the timeout, and return within another; see also [Connecting].
+	// Once the store has been closed for good, its error should wrap [os.ErrClosed].
 	Update(ctx context.Context, keys []string, change func(now time.Time, values [][]byte) []Write) error
 
 	// Settings says how the library is to use the store. It is called once.
@@ -78,6 +81,8 @@ var (
 // Connecting is for a [Store] that may have to wait for a connection. In Update, call it with
 // Update's ctx before the wait, and call connected just before sending. The time in between
 // has 2 s of its own, on top of the timeout. If ctx has ended by then, send nothing.
+//
+// Each call starts the timeout anew, so an Update of many round trips may call it for each.
 func Connecting(ctx context.Context) (connected func()) { return link.Connecting(ctx) }
 
 // WithStore keeps the counts in a store that servers share, instead of in memory. Buckets

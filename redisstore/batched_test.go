@@ -212,10 +212,52 @@ func TestACallerWhoGivesUpLosesNoLoan(t *testing.T) {
 	thaw := srv.Freeze()
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
-	context.AfterFunc(ctx, thaw)
 	_, err := s.Take(ctx, k)
-	require.NoError(t, err)
-	assert.Equal(t, 10_798, s.left(k))
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	thaw()
+	other := newServer(t, redisstore.New(srv.Client(), patient))
+	stored := other.Bucket("b", slowly(10_800)).For("k")
+	servertest.Await(t, "the loan to be made", func() bool { return other.left(stored) < 10_798 })
+	servertest.Await(t, "and given back", func() bool { return other.left(stored) >= 10_798 })
+}
+
+func TestLoansAndLimitsThatDifferNeedOnlyTheScript(t *testing.T) {
+	for name, c := range map[string]struct {
+		limits [2]ratelimit.Limit
+		opts   []ratelimit.BucketOption
+	}{
+		"loans":           {[2]ratelimit.Limit{slowly(20_000), slowly(20_000)}, []ratelimit.BucketOption{ratelimit.Batched()}},
+		"two rates":       {limits: [2]ratelimit.Limit{ratelimit.PerDay(1).WithBurst(20_000), ratelimit.PerDay(2).WithBurst(20_000)}},
+		"two bursts":      {limits: [2]ratelimit.Limit{slowly(20_000), slowly(30_000)}},
+		"two windows":     {limits: [2]ratelimit.Limit{ratelimit.Per(20_000, 366*24*time.Hour).FixedWindow(), ratelimit.Per(30_000, 366*24*time.Hour).FixedWindow()}},
+		"rates and loans": {[2]ratelimit.Limit{slowly(20_000), slowly(30_000)}, []ratelimit.BucketOption{ratelimit.Batched()}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			srv := redistest.Start(t, servertest.Redis)
+			var servers []*server
+			var draws []ratelimit.Draw
+			var updates atomic.Int64
+			for i := range 4 {
+				s := newServer(t, countUpdates{redisstore.New(srv.Client(), patient), &updates}, ratelimit.WithFailClosed())
+				servers, draws = append(servers, s), append(draws, s.Bucket("b", c.limits[i%2], c.opts...).For("k"))
+			}
+			for i := range 2000 {
+				require.True(t, servers[i%4].take(draws[i%4]).Allowed)
+			}
+			assert.Less(t, updates.Load(), int64(30))
+			servertest.Await(t, "any loans to be settled", func() bool { return servers[0].left(draws[0]) == 18_000 })
+		})
+	}
+}
+
+type countUpdates struct {
+	*redisstore.Store
+	n *atomic.Int64
+}
+
+func (s countUpdates) Update(ctx context.Context, keys []string, change func(time.Time, [][]byte) []ratelimit.Write) error {
+	s.n.Add(1)
+	return s.Store.Update(ctx, keys, change)
 }
 
 func TestAFloodOnARefusedKeyHardlyReachesTheStore(t *testing.T) {

@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"strings"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit"
 )
@@ -28,7 +31,8 @@ func (s *Store) Check(ctx context.Context) error {
 		return explain(ctx.Err())
 	case err := <-done:
 		if err == nil && s.layout.Load() == byKey {
-			return errors.New("redisstore: check the sharding: the proxy ignores hash tags, so each key needs a round trip of its own: set its hash tag to {}")
+			return errors.New("redisstore: check the sharding: a script did not see keys with its own hash tag, so each key needs a command of its own: " +
+				"set the proxy's hash tag to {}, unless Redis is full and evicts new keys")
 		}
 		return err
 	}
@@ -52,6 +56,9 @@ var causes = []struct {
 
 // explain adds to err what the operator should check.
 func explain(err error) error {
+	if errors.Is(err, redis.ErrClosed) {
+		return closedError{err}
+	}
 	for _, cause := range causes {
 		for _, words := range cause.words {
 			if strings.Contains(err.Error(), words) {
@@ -64,3 +71,9 @@ func explain(err error) error {
 	}
 	return fmt.Errorf("redisstore: %w", err)
 }
+
+// A closedError tells the limiter that there is no point in trying again.
+type closedError struct{ error }
+
+func (e closedError) Unwrap() error      { return e.error }
+func (closedError) Is(target error) bool { return target == os.ErrClosed }

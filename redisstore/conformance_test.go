@@ -1,12 +1,14 @@
 package redisstore_test
 
 import (
-	"crypto/rand"
+	"math/rand/v2"
+	"strconv"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/conformance"
@@ -25,7 +27,7 @@ func subject(connect func() redis.UniversalClient) conformance.Subject {
 			time.Sleep(time.Minute) // fake, for the store's goroutines to end
 			_ = client.Close()
 		})
-		s := redisstore.NewOnTestClock(client, now, patient, redisstore.WithPrefix(rand.Text()))
+		s := redisstore.NewOnTestClock(client, now, patient, redisstore.WithPrefix(strconv.FormatUint(rand.Uint64(), 36)))
 		return []ratelimit.Option{ratelimit.WithStore(s), ratelimit.WithFailClosed()}
 	}}
 }
@@ -58,6 +60,48 @@ func TestTheScriptAndGoMakeTheSameDecisions(t *testing.T) {
 		s := oneServer(t, program)
 		t.Run("in microseconds", func(t *testing.T) { conformance.Agree(t, inGo, s) })
 		t.Run("in nanoseconds", func(t *testing.T) { conformance.Agree(t, conformance.Memory, s) })
+	})
+}
+
+// The limiter checks each reply of the script, and a call fails if the two disagree.
+func TestTheScriptAndGoAgreeOnLoansAndOnLimitsThatDiffer(t *testing.T) {
+	limits := []ratelimit.Limit{
+		ratelimit.PerSecond(700), ratelimit.PerSecond(700).WithBurst(2000), ratelimit.PerMinute(10_800), ratelimit.PerSecond(333).WithBurst(900),
+		ratelimit.PerSecond(800).FixedWindow(), ratelimit.PerSecond(1500).FixedWindow(),
+	}
+	inFakeTime(t, func(t *testing.T, connect func() *redisstore.Store) {
+		random := rand.New(rand.NewPCG(1, 2))
+		var servers [3]*server
+		var buckets [3][2]*ratelimit.Bucket
+		for i := range servers {
+			servers[i] = newServer(t, connect(), ratelimit.WithFailClosed())
+			buckets[i] = [2]*ratelimit.Bucket{servers[i].Bucket("a", limits[0], ratelimit.Batched()), servers[i].Bucket("b", limits[0], ratelimit.CountRefused())}
+		}
+		for range 20_000 {
+			i, b := random.IntN(3), random.IntN(2)
+			s, draw := servers[i], buckets[i][b].For("k").Cost([]int{0, 1, 1, 1, 2, 3, 40}[random.IntN(7)]).ShedBelow([]float64{0, 0, 0.2}[random.IntN(3)])
+			switch action := random.IntN(1000); {
+			case action < 2:
+				require.NoError(t, buckets[i][b].SetLimit(limits[random.IntN(len(limits))]))
+			case action < 30:
+				time.Sleep(time.Duration(random.ExpFloat64()*1e5) * time.Microsecond)
+			case action < 40:
+				require.NoError(t, s.Refund(t.Context(), s.take(draw), draw))
+			case action < 50:
+				require.NoError(t, s.Charge(t.Context(), draw))
+			case action < 100:
+				_, err := s.TakeBatch(t.Context(), draw, draw.HoldUpTo(5*time.Millisecond), buckets[i][1-b].For("k"))
+				require.NoError(t, err)
+			case action < 200:
+				s.take(draw, buckets[i][1-b].For("k"))
+			default:
+				s.take(draw)
+			}
+		}
+		for _, s := range servers {
+			s.neverFellBack()
+			assert.Greater(t, min(s.saw(ratelimit.EventAdmitted), s.saw(ratelimit.EventRefused)), 200)
+		}
 	})
 }
 

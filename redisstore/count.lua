@@ -9,49 +9,52 @@
 local KEYS, arg, call, pack, unpack_ = KEYS, ARGV[1], redis.call, struct.pack, struct.unpack
 local TAKE, PEEK, REFUND = 0, 2, 4
 local COUNT_REFUSED, SHADOW = 1, 2 -- flags
-local SIZE, HORIZON = 56, 5e6
+local DONE, HARD, CLAIMED = '\0', '\1', '\2' -- what became of a call
+local SIZE, WITH_LOANS = 56, 80 -- of a value
 
 local seq, life, count, kinds, pos = unpack_('<ddHH', arg)
 local values = call('MGET', unpack(KEYS))
 local marker, claim = values[count + 1], values[count + 2]
 if marker and #marker >= 8 and unpack_('<d', marker) >= seq then return marker end -- a repeat
-if claim then
-  for k = 1, count do
-    if claim:find(KEYS[k], 9, true) then return false end
-  end
-end
 
 local time = call('TIME')
-local now = time[1] * 1e6 + time[2]
+local second = time[1] + 0
+local now = second * 1e6 + time[2]
 local terms = {}
 for t = 1, kinds do
-  terms[t] = { unpack_('<c32ddddddddB', arg, pos) }
-  pos = terms[t][11]
+  terms[t] = { unpack_('<c32dddddddddddB', arg, pos) }
+  pos = terms[t][14]
 end
 
 -- The keys that have changed, and what to restore if the call at hand does not go through.
 local fulls, slacks, rates, undo = {}, {}, {}, {}
-local left_out, calls = {}, 0
-local last, rate, n, tick, deepest, price, price_slack, most, most_slack, hold, flags, start
+local books = {} -- for a key with loans: the tokens lent in this second, and in the one before
+local fates, calls = {}, 0
+local last, rate, n, tick, deepest, price, price_slack, most, most_slack, hold, horizon, loan, bound, flags, start
 
 while pos <= #arg do
-  local logged, refused, hard = 0, false, false
+  local logged, refused, hard, claimed = 0, false, false, false
   repeat
     local op, more, t, k, formerly
     op, more, t, k, formerly, pos = unpack_('<BHHHH', arg, pos)
     if t ~= last then
-      rate, n, tick, deepest, price, price_slack, most, most_slack, hold, flags = unpack(terms[t])
+      rate, n, tick, deepest, price, price_slack, most, most_slack, hold, horizon, loan, bound, flags = unpack(terms[t])
       last, start = t, now - now % tick
     end
+    if claim and claim:find(KEYS[k], 9, true) then hard, claimed = true, true end
 
     local was_full, was_slack, was_rate, value = fulls[k], slacks[k], rates[k], values[k]
     if was_full then -- an earlier step has changed the key
     elseif not value then
       was_full, hard = 0, hard or formerly > 0 and (values[formerly] or fulls[formerly])
-    elseif #value == SIZE then
+    elseif #value == SIZE or #value == WITH_LOANS then
       local written
       was_full, was_slack, written, was_rate = unpack_('<dddc32', value)
       hard = hard or written > now
+      if #value == WITH_LOANS then
+        local at, lent, before = unpack_('<ddd', value, SIZE + 1)
+        books[k] = at == second and { lent, before } or { 0, at == second - 1 and lent or 0 }
+      end
     else
       was_full, hard = 0, true
     end
@@ -61,7 +64,7 @@ while pos <= #arg do
       hard = true
     end
 
-    local full, slack, wait = was_full, was_slack, 0
+    local full, slack, wait, book, booked = was_full, was_slack, 0, books[k], false
     if hard or refused or op == PEEK then -- the key is only read
     elseif op == REFUND then -- most, most_slack and hold are the receipt's until, slack and from
       if now >= hold and now < most then
@@ -73,21 +76,27 @@ while pos <= #arg do
         if slack < 0 then full, slack = full + tick, slack + n end
         if full <= start then full, slack = start, 0 end
       end
+      local age = second - bound + 1 -- bound is the second in which the loan was made
+      if loan > 0 and book and (book[age] or 0) > 0 then book[age], booked = math.max(book[age] - loan, 0), true end
     else
+      local open = book and book[1] + book[2] or 0
       wait = full - most + (slack < most_slack and tick or 0) - now
-      if wait > hold then
+      if wait > 0 and open > 0 and loan == 0 then -- the loans may be unspent
+        hard = true
+      elseif wait > hold or loan > 0 and open + loan > bound then
         refused = op == TAKE and flags < SHADOW
-      elseif wait > HORIZON then
+      elseif wait > horizon then
         hard = true
       else
         if wait > 0 and tick > 1 and full <= now + wait then full, slack = now + wait, 0 end
         full, slack = full + price, slack + price_slack
         if slack >= n then full, slack = full - tick, slack - n end
         if full - start > deepest then full, slack = start + deepest, 0 end
+        if loan > 0 then books[k] = book and { book[1] + loan, book[2] } or { loan, 0 } end
       end
     end
 
-    if not hard and (full ~= was_full or slack ~= was_slack) then
+    if not hard and (full ~= was_full or slack ~= was_slack or booked) then
       if more > 0 then
         undo[logged + 1], undo[logged + 2], undo[logged + 3], undo[logged + 4] = k, fulls[k], slacks[k], rates[k]
         undo[logged + 5], logged = flags % SHADOW == COUNT_REFUSED and wait <= 0, logged + 5
@@ -105,21 +114,26 @@ while pos <= #arg do
     end
   end
   calls = calls + 1
-  left_out[calls] = hard and '\1' or '\0'
+  fates[calls] = claimed and CLAIMED or hard and HARD or DONE
 end
 
-local sum, wrote, none, lives = 0, false, string.rep('\0', SIZE), {}
+local sum, wrote, none, lives, loans = 0, false, string.rep('\0', SIZE), {}, ''
 for k = 1, count do
-  local full, value = fulls[k], values[k]
+  local full, value, book = fulls[k], values[k], books[k]
   if full then
-    local left = full > now and full - now or 0
+    local new, left = pack('<dddc32', full, slacks[k], now, rates[k]), full > now and full - now or 0
+    if book and book[1] + book[2] > 0 then new, sum = new .. pack('<ddd', second, book[1], book[2]), sum + book[1] + book[2] end
     left = (left + -left % 1e6) / 1e6 + 1
     lives[left] = lives[left] or string.format('%d', left) -- formatting is slow, and Redis's own way varies
-    call('SET', KEYS[k], pack('<dddc32', full, slacks[k], now, rates[k]), 'EX', lives[left])
+    call('SET', KEYS[k], new, 'EX', lives[left])
     sum, wrote = (sum + full + slacks[k]) % 2 ^ 32, true
   end
-  if not value or #value ~= SIZE then values[k] = none end
+  if value and #value == WITH_LOANS then
+    values[k], loans = value:sub(1, SIZE), loans .. pack('<H', k) .. value:sub(SIZE + 1)
+  elseif not value or #value ~= SIZE then
+    values[k] = none
+  end
 end
-local reply = pack('<ddd', seq, now, sum) .. table.concat(left_out) .. table.concat(values, '', 1, count)
+local reply = pack('<ddd', seq, now, sum) .. table.concat(fates) .. table.concat(values, '', 1, count) .. loans
 if wrote and seq > 0 then call('SET', KEYS[count + 1], reply, 'PX', string.format('%d', life)) end
 return reply

@@ -454,3 +454,29 @@ func TestAStoreThatAnswersAgainIsSoonBackInUse(t *testing.T) {
 		})
 	}
 }
+
+func TestAClusterThatWasCutOffIsSoonBackInUse(t *testing.T) {
+	t.Parallel()
+	nodes, _ := redistest.StartCluster(t, servertest.Redis)
+	relays := map[string]*redistest.Relay{}
+	for _, n := range nodes {
+		relays[n.Addr] = n.Relay(time.Millisecond)
+	}
+	client := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{nodes[0].Addr}, Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, relays[addr].Addr())
+	}})
+	defer client.Close()
+	s := newServer(t, redisstore.New(client))
+	k := s.Bucket("b", ratelimit.PerMinute(1e6)).For("k")
+	defer s.load(k)()
+	s.sees(100, ratelimit.EventStoreCall)
+	var mends []func()
+	for _, relay := range relays {
+		mends = append(mends, relay.Drop())
+	}
+	time.Sleep(1500 * time.Millisecond)
+	for _, mend := range mends {
+		mend()
+	}
+	assert.Less(t, s.backAfter(k), backWithin)
+}

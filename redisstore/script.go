@@ -3,9 +3,7 @@ package redisstore
 import (
 	"context"
 	_ "embed"
-	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -13,8 +11,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// A script is Lua that takes one argument and returns one string. It returns nil instead
-// if it must wait for another server's claim on one of its keys; see update.lua.
+// A script is Lua that takes one argument and returns one string.
 type script struct{ source, sha string }
 
 func newScript(source string) script { return script{source, redis.NewScript(source).Hash()} }
@@ -57,35 +54,26 @@ func (s *Store) run(ctx context.Context, sc *script, keys [][]string, args [][]b
 	}
 
 	for verb, text := "evalsha", sc.sha; len(open) > 0; {
-		began, sending := time.Now(), ratelimit.Connecting(ctx)
+		sending := ratelimit.Connecting(ctx)
 		cmds := make([]once, len(open))
 		for at, i := range open {
 			cmds[at] = command(ctx, verb, text, keys[i], s.claimKey(layout, keys[i]), &argument{ctx, sending, args[i]})
 		}
 		s.send(ctx, cmds)
 
-		again, claimed, loaded := open[:0], false, verb == "eval"
+		again, loaded := open[:0], verb == "eval"
 		for at, i := range open {
 			switch replies[i], err = cmds[at].Result(); {
 			case err == nil:
-			case errors.Is(err, redis.Nil):
-				again, claimed = append(again, i), true
 			case !loaded && redis.HasErrorPrefix(err, "NOSCRIPT"):
 				again, verb, text = append(again, i), "eval", sc.source
 			default:
 				errs[i] = s.failed(err)
 			}
 		}
-		if open = again; claimed {
-			backOff(time.Since(began))
-		}
+		open = again
 	}
 	return replies, errs
-}
-
-// backOff waits for about the time that another server needs its claim, which is one round trip.
-func backOff(roundTrip time.Duration) {
-	time.Sleep(rand.N(min(2*roundTrip, 100*time.Millisecond) + 200*time.Microsecond))
 }
 
 // failed returns the error to report for a script that ended in err.
@@ -107,7 +95,9 @@ func (s *Store) failed(err error) error {
 func (s *Store) send(ctx context.Context, cmds []once) {
 	client := s.clientFor(ctx)
 	if len(cmds) == 1 {
-		_ = client.Process(ctx, cmds[0])
+		if !s.sendToMaster(ctx, cmds[0]) {
+			_ = client.Process(ctx, cmds[0])
+		}
 		return
 	}
 	pipe := client.Pipeline()
@@ -115,6 +105,21 @@ func (s *Store) send(ctx context.Context, cmds []once) {
 		_ = pipe.Process(ctx, cmd)
 	}
 	_, _ = pipe.Exec(ctx)
+}
+
+// sendToMaster sends a command that has a deadline straight to its Cluster node, as only a node's
+// own client can be made to keep one. It reports false if the command has yet to be sent.
+func (s *Store) sendToMaster(ctx context.Context, cmd once) bool {
+	deadline, ok := ctx.Deadline()
+	if !ok || s.cluster == nil {
+		return false
+	}
+	master, err := s.cluster.MasterForKey(ctx, cmd.Args()[firstKey].(string))
+	if err != nil {
+		return false
+	}
+	err = master.WithTimeout(max(time.Until(deadline), time.Millisecond)).Process(ctx, cmd)
+	return !redis.HasErrorPrefix(err, "MOVED") && !redis.HasErrorPrefix(err, "ASK")
 }
 
 // setUpTime is how long the limiter lets a new connection take; see [ratelimit.Connecting].
@@ -141,6 +146,9 @@ type once struct{ *redis.StringCmd }
 
 func (once) NoRetry() bool { return true }
 
+// firstKey is where the keys start in a command: after its name, the script and their number.
+const firstKey = 3
+
 func command(ctx context.Context, verb, text string, keys []string, claim string, arg *argument) once {
 	args := append(make([]any, 0, len(keys)+5), verb, text, 0)
 	for _, key := range keys {
@@ -149,9 +157,9 @@ func command(ctx context.Context, verb, text string, keys []string, claim string
 	if claim != "" {
 		args = append(args, claim)
 	}
-	args[2] = len(args) - 3
+	args[firstKey-1] = len(args) - firstKey
 	cmd := redis.NewStringCmd(ctx, append(args, arg)...)
-	cmd.SetFirstKeyPos(3)
+	cmd.SetFirstKeyPos(firstKey)
 	return once{cmd}
 }
 

@@ -276,7 +276,7 @@ func TestRatesTooCloseForAFloatAreToldApart(t *testing.T) {
 
 func TestAScriptThatDecidesOtherwiseThanGoIsAnError(t *testing.T) {
 	store := redisstore.New(redistest.Start(t, servertest.Redis).Client(), patient)
-	store.EditScripts("if wait > hold then", "if false then", "wait > HORIZON", "false")
+	store.EditScripts("wait > hold", "false", "wait > horizon", "false")
 	s := newServer(t, store, ratelimit.WithFailClosed())
 	k := s.Bucket("b", ratelimit.PerDay(1)).For("k")
 	s.take(k)

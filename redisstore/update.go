@@ -39,6 +39,11 @@ func (s *Store) Update(ctx context.Context, keys []string, change func(now time.
 	return err
 }
 
+// backOff waits for about the time that another server needs its claim, which is one round trip.
+func backOff(roundTrip time.Duration) {
+	time.Sleep(rand.N(min(2*roundTrip, 100*time.Millisecond) + 200*time.Microsecond))
+}
+
 // claimKey returns the key that holds the claim on keys. A lone key has none, so that it
 // can be reached while its slot is moving.
 func (s *Store) claimKey(l layout, keys []string) string {

@@ -81,17 +81,21 @@ func (s *Step) charge(refused bool) {
 	switch {
 	case s.Reason != 0:
 	case refused && (!b.CountRefused || s.Unreached || s.Wait > 0): // nothing is reserved for a call that will not wait
-	case s.Wait > 0 && (s.Wait > s.horizon() || s.Ahead > 0) && !b.Shadow:
+	case s.Wait > 0 && (s.Wait > s.Horizon() || s.Ahead > 0) && !b.Shadow:
 		s.Outcome = Queued
-	default:
+	case s.Shares > 1:
+		s.Outcome, s.Taken = Charged, s.take(&s.Level, s.Cost, s.Wait)
+	default: // the same, without a call that would show in every decision's time
 		s.Outcome, s.Taken = Charged, s.Level.Take(s.Cost, s.Wait)
 	}
 }
 
-// horizon returns how far ahead s may reserve its tokens.
-func (s *Step) horizon() int64 {
-	if s.Keep > 0 && s.Limit.Window {
-		return 0 // reserving in a later window would use up the share that s must leave in this one
+// Horizon returns how far ahead s may reserve its tokens.
+func (s *Step) Horizon() int64 {
+	// Reserving in a later window would use up the tokens that s must leave in this one. And a
+	// line of held calls cannot work in shares.
+	if s.Keep > 0 && s.Limit.Window || s.Shares > 1 {
+		return 0
 	}
 	return s.Limit.Bucket.horizon
 }
@@ -110,12 +114,12 @@ type Backlog map[ID]int64
 func (b *Backlog) Decide(op Op, step []Step) {
 	switch s := &step[0]; op {
 	case Charge:
-		s.Level.Take(s.Cost, 0)
+		s.take(&s.Level, s.Cost, 0)
 	case Refund:
-		s.Level.Refund(s.Cost, s.Receipt)
+		s.Level.Refund(s.forAll(s.Cost), s.Receipt)
 	case Reset:
 		s.Level.Clear()
-		s.Level.Take(s.Cost, 0)
+		s.take(&s.Level, s.Cost, 0)
 	default:
 		if *b != nil {
 			s.Ahead += (*b)[s.ID()]
@@ -150,7 +154,7 @@ func Stagger(steps []Step) {
 			if retry.Limit == s.Limit {
 				retry.Cost, retry.Keep = s.Cost, s.Keep
 				s.Wait = retry.UntilRoom()
-				retry.Level.Take(s.Cost, s.Wait)
+				retry.take(&retry.Level, s.Cost, s.Wait)
 			}
 			s.Wait = max(s.Wait, 1) // room may have come while the batch was held
 		}

@@ -182,6 +182,7 @@ func (e *Engine) abandon(ctx context.Context, places []place, steps []Step, now 
 		s, refund := &taken[i], taken[i].Request()
 		var f rule.Figures
 		f.Read(&s.Level, s.Taken)
+		refund.Origin = s.Origin
 		if refund.Limit = s.Limit.Owner.InForce(s.Key, s.Joined); refund.Limit != nil && e.BoundRefund(ctx, &refund, &f, s.Limit) == nil {
 			refunds = append(refunds, refund)
 		}

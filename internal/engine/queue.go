@@ -19,7 +19,7 @@ const (
 )
 
 // A queue is the calls of a line that have reserved nothing yet, because their turn is too
-// far ahead; see [Step.horizon]. When it is near, they ask the store for their tokens.
+// far ahead; see [Step.Horizon]. When it is near, they ask the store for their tokens.
 type queue struct {
 	places list.List // of *place
 	tokens int64     // that they will take
@@ -67,7 +67,7 @@ func (ln *line) enqueue(p *place) {
 		return
 	}
 	if q.places.Len() == 0 {
-		q.askAt = p.levelAt + s.Wait - s.horizon()
+		q.askAt = p.levelAt + s.Wait - s.Horizon()
 	}
 	p.line, p.turn, p.share, p.entry = ln, p.levelAt+s.Hold, s.share(), q.places.PushBack(p)
 	q.tokens, q.uneven = q.tokens+p.share, q.uneven+s.unevenness()
@@ -208,7 +208,7 @@ func (e *Engine) ask(ctx context.Context, q *question) {
 	if q.leads {
 		q.queue.asking, q.queue.batch = false, min(2*reserved+1, maxBatch)
 		if q.queue.askNow(); stays != nil && !stale {
-			if q.queue.askAt = now + stays.Wait - stays.horizon(); q.queue.askAt <= now {
+			if q.queue.askAt = now + stays.Wait - stays.Horizon(); q.queue.askAt <= now {
 				q.queue.askAt = now + min(stays.Wait, askAgain)
 			}
 			q.queue.reshare(stays.BehindQueue())

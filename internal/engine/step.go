@@ -21,15 +21,17 @@ type Step struct {
 	// What the call came to.
 	Outcome   Outcome
 	Reason    Reason // why the key has no room for the draw, whatever the Outcome
+	Origin    Origin // for a Refund it is given, and is that of the draw
 	Unreached bool   // an earlier step of the chain refused
 	Waited    bool   // the call was held for this step
 	Wait      int64  // from the decision until the key has room
 	Taken     int64  // the tokens that the step was charged, and may get back
 
 	// What the step is decided on.
-	Level rule.Level // the key before the decision, and then after it
-	Ahead int64      // tokens that calls in this server's queue for the key will take first
-	Lent  int64      // tokens that Level counts as used, though servers may hold them unspent
+	Level  rule.Level // the key before the decision, and then after it
+	Ahead  int64      // tokens that calls in this server's queue for the key will take first
+	Lent   int64      // tokens that Level counts as used, though servers may hold them unspent
+	Shares int64      // if above 1, the step may use only one of that many shares of the key; see shares.go
 
 	cursor table.Cursor
 }
@@ -53,6 +55,16 @@ const (
 	Exhausted Reason = iota + 1
 	Shed
 	NeverFits
+)
+
+// An Origin says where a step was decided.
+type Origin uint8
+
+// The origins.
+const (
+	Home     Origin = iota // where the counts are kept
+	Fallback               // in memory, because the shared store was down
+	Doubted                // likewise, but the store may have decided it too
 )
 
 // An ID stands for a key of a bucket, within one process.
@@ -81,12 +93,17 @@ func (s *Step) Request() Step {
 }
 
 // UntilRoom returns the time until the key has room for the draw, whose cost is above 0.
-func (s *Step) UntilRoom() int64 { return s.Level.Wait(s.Cost + s.Keep + s.Ahead - s.Lent) }
+func (s *Step) UntilRoom() int64 {
+	if s.Shares > 1 {
+		return s.untilShareHasRoom()
+	}
+	return s.Level.Wait(s.Cost + s.Keep + s.Ahead - s.Lent)
+}
 
 // BehindQueue returns the level that the calls ahead of s will leave.
 func (s *Step) BehindQueue() rule.Level {
 	level := s.Level
-	level.Take(s.Ahead, 0)
+	s.take(&level, s.Ahead, 0)
 	return level
 }
 
@@ -94,13 +111,13 @@ func (s *Step) BehindQueue() rule.Level {
 // does the same in the store.
 func (s *Step) Undo() Step {
 	refund := s.Request()
-	refund.Cost, refund.Receipt = s.Taken, rule.Unconditional
+	refund.Cost, refund.Receipt, refund.Origin = s.Taken, rule.Unconditional, s.Origin
 	if s.Wait == 0 { // the tokens were there, so they have begun to come back
 		var f rule.Figures
 		f.Read(&s.Level, s.Taken)
 		refund.Receipt = f.Receipt(&s.Limit.Rate)
 	}
-	s.Level.Refund(refund.Cost, refund.Receipt)
+	s.Level.Refund(s.forAll(refund.Cost), refund.Receipt)
 	s.Outcome, s.Taken = Read, 0
 	return refund
 }

@@ -9,135 +9,143 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/key"
 	"github.com/ratelimit/ratelimit/internal/link"
+	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
 const (
-	// censusPause is how often a server that is using a bucket reads how many others do.
+	// censusPause is how often a server that has calls reads the list of servers.
 	censusPause = 2 * time.Second
 
-	// secondLook is when it reads again after the number has changed, whether or not calls go
+	// secondLook is when it reads again after the list has changed, whether or not calls go
 	// on, so that servers which start together find each other.
 	secondLook = 700 * time.Millisecond
 
-	// A server renews its entries every renewPause while it has any calls, and an entry lasts
-	// for entryLife. That is long so that a quiet server still counts: too many servers
-	// only make the shares smaller.
-	renewPause = time.Minute
-	entryLife  = 5 * time.Minute
+	// A server renews its entry every renewPause while it has calls. One that has had calls for
+	// all of busyLife drops the entries that are older, as those servers would have had some
+	// too. In a quiet fleet silence means little, so there an entry lasts for quietLife.
+	renewPause, busyLife, quietLife = time.Minute, 5 * time.Minute, time.Hour
 
-	// A stored list is a version, and then an entry for each server: its ID, and the Unix
-	// second at which that ends. Both are little-endian and have 8 bytes.
+	// The stored list is a version, and then an entry for each server: its ID and the Unix second
+	// of its renewal, both little-endian with 8 bytes, and the filter of its buckets.
 	censusVersion = 1
-	entrySize     = 16
+	entrySize     = 16 + len(filter{})
 )
 
-// A census learns through the store how many servers use each bucket that an outage would split.
-type census struct {
-	renewedAt atomic.Int64 // on Server.elapsed
+// A filter is a Bloom filter of buckets. A false match only makes a share smaller.
+type filter [32]byte
 
-	mu      sync.Mutex
-	id      uint64
-	due     []*bucket
-	running bool
+func filterOf(hash [32]byte) (f filter) {
+	for _, bit := range hash[:3] {
+		f[bit/8] |= 1 << (bit % 8)
+	}
+	return f
+}
+
+func (f filter) with(other *filter) filter {
+	for i := range f {
+		f[i] |= other[i]
+	}
+	return f
+}
+
+// A census learns through the store how many servers have declared each bucket.
+type census struct {
+	needed  atomic.Bool  // an outage would split some limit
+	askedAt atomic.Int64 // on Server.elapsed; 0 to ask at the next call
+
+	mu        sync.Mutex // held while the list is read; guards what follows
+	id        uint64
+	servers   int
+	readAt    time.Duration
+	busySince time.Duration
+}
+
+// Expect is told of each limit that a bucket with the given mode may apply.
+func (s *Server) Expect(mode Mode, limit *rule.Rate) {
+	if mode.splits(limit) {
+		s.census.needed.Store(true)
+	}
 }
 
 // note is told of each call that goes to the store.
-func (c *census) note(s *Server, steps []engine.Step, now time.Duration) {
-	stale := func(at *atomic.Int64, after time.Duration) bool {
-		last := at.Load()
-		return (last == 0 || now-time.Duration(last) >= after) && at.CompareAndSwap(last, int64(now))
-	}
-	var due []*bucket
-	if stale(&c.renewedAt, renewPause) {
-		for _, b := range *s.buckets.Load() {
-			if b.askedAt.Load() != 0 && stale(&b.askedAt, censusPause) {
-				due = append(due, b)
-			}
-		}
-	}
-	for i := range steps {
-		limit := steps[i].Limit
-		if b := s.bucketOf(limit); s.modeOf(limit) == Split && stale(&b.askedAt, censusPause) {
-			due = append(due, b)
-		}
-	}
-	if due != nil {
-		c.look(s, due)
+func (c *census) note(s *Server, now time.Duration) {
+	last := c.askedAt.Load()
+	if c.needed.Load() && (last == 0 || now-time.Duration(last) >= censusPause) && c.askedAt.CompareAndSwap(last, int64(now)) {
+		go c.read(s)
 	}
 }
 
-// look has the lists of buckets read, in the background.
-func (c *census) look(s *Server, buckets []*bucket) {
-	c.mu.Lock()
+func (c *census) read(s *Server) {
+	if !c.mu.TryLock() {
+		return
+	}
 	defer c.mu.Unlock()
-	if c.id == 0 {
+	began, buckets := s.elapsed(), *s.buckets.Load()
+	if c.id == 0 || began-c.readAt > renewPause {
+		c.busySince = began
+	}
+	if c.readAt = began; c.id == 0 {
 		c.id = rand.Uint64() | 1
 	}
-	if c.due = append(c.due, buckets...); !c.running {
-		c.running = true
-		go c.run(s)
+	self := enrolment{id: c.id, life: quietLife}
+	if began-c.busySince > busyLife {
+		self.life = busyLife
 	}
+	for _, b := range buckets {
+		self.buckets = self.buckets.with(&b.mark)
+	}
+
+	var found []filter
+	j := &link.Job{Keys: []string{s.link.Name("#servers", s.link.Digest(key.Key{}))}}
+	j.Task = link.TaskFunc(func(now int64, list link.Values) func() {
+		servers := self.enrol(now/int64(time.Second), list)
+		return func() { found = servers }
+	})
+	if s.link.Start(j); s.link.Wait(context.Background(), j) != nil {
+		return
+	}
+	for _, b := range buckets {
+		var n int64
+		for _, server := range found {
+			if server.with(&b.mark) == server {
+				n++
+			}
+		}
+		b.servers.Store(n)
+	}
+	if len(found) != c.servers && s.elapsed()-time.Duration(c.askedAt.Load()) < secondLook {
+		time.AfterFunc(secondLook, func() { c.read(s) })
+	}
+	c.servers = len(found)
 }
 
-func (c *census) run(s *Server) {
-	for {
-		c.mu.Lock()
-		due := c.due
-		c.due, c.running = nil, due != nil
-		c.mu.Unlock()
-		if due == nil {
-			return
-		}
-		for buckets := range slices.Chunk(due, 256) {
-			c.read(s, buckets)
-		}
-	}
+// An enrolment is a server's part in the stored list.
+type enrolment struct {
+	id      uint64
+	buckets filter
+	life    time.Duration // of the other entries
 }
 
-func (c *census) read(s *Server, buckets []*bucket) {
-	jobs, before := make([]*link.Job, len(buckets)), make([]int64, len(buckets))
-	for i, b := range buckets {
-		name := s.link.Name("#servers", s.link.Digest(key.Key{First: b.Owner}))
-		before[i], jobs[i] = b.servers.Load(), &link.Job{Keys: []string{name}, Task: link.TaskFunc(func(now int64, list link.Values) func() {
-			servers := c.enrol(now/int64(time.Second), list)
-			return func() { b.servers.Store(servers) }
-		})}
-	}
-	s.link.Start(jobs...)
-	var changed []*bucket
-	for i, b := range buckets {
-		if s.link.Wait(context.Background(), jobs[i]) == nil && b.servers.Load() != before[i] &&
-			s.elapsed()-time.Duration(b.askedAt.Load()) < secondLook {
-			changed = append(changed, b)
-		}
-	}
-	if changed != nil {
-		time.AfterFunc(secondLook, func() { c.look(s, changed) })
-	}
-}
-
-// enrol makes sure that this server is in a stored list, and returns how many are.
-func (c *census) enrol(now int64, list link.Values) (servers int64) {
-	stored := list.Get(0)
+// enrol makes sure that the server is in the list, and returns the buckets of all that are.
+func (e *enrolment) enrol(now int64, list link.Values) (servers []filter) {
+	le, stored := binary.LittleEndian, list.Get(0)
 	if len(stored)%entrySize != 1 || stored[0] != censusVersion {
 		stored = []byte{censusVersion}
 	}
-	life := int64(entryLife / time.Second)
 	next, fresh := []byte{censusVersion}, false
 	for entry := range slices.Chunk(stored[1:], entrySize) {
-		id, left := binary.LittleEndian.Uint64(entry), int64(binary.LittleEndian.Uint64(entry[8:]))-now
-		if id == c.id {
-			fresh = left > life-int64(renewPause/time.Second)
-		} else if 0 < left && left <= 2*life {
-			next = append(next, entry...)
+		age, buckets := now-int64(le.Uint64(entry[8:])), filter(entry[16:])
+		if le.Uint64(entry) == e.id {
+			fresh = age < int64(renewPause.Seconds()) && buckets == e.buckets
+		} else if max(age, -age) <= int64(e.life.Seconds()) {
+			next, servers = append(next, entry...), append(servers, buckets)
 		}
 	}
-	next = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(next, c.id), uint64(now+life))
-	if !fresh {
-		list.Set(0, next, entryLife)
+	next = append(le.AppendUint64(le.AppendUint64(next, e.id), uint64(now)), e.buckets[:]...)
+	if !fresh || len(next) != len(stored) {
+		list.Set(0, next, quietLife)
 	}
-	return int64(len(next) / entrySize)
+	return append(servers, e.buckets)
 }

@@ -10,13 +10,13 @@ import (
 
 // Change implements [link.Task]: it decides c on the stored values of its keys.
 func (c *call) Change(now int64, values link.Values) (keep func()) {
-	steps, borrowed := slices.Clone(c.steps), make([]int64, len(c.steps))
-	c.decide(steps, borrowed, now, values)
-	return func() { c.decided, c.borrowed = steps, borrowed }
+	steps := slices.Clone(c.steps)
+	sightings := c.decide(steps, now, values)
+	return func() { c.decided, c.sightings = steps, sightings }
 }
 
-// decide is Change, on a copy of the steps of c. It sets borrowed for the steps that want a loan.
-func (c *call) decide(steps []engine.Step, borrowed []int64, now int64, values link.Values) {
+// decide is Change, on a copy of the steps of c. It returns the keys that it found under another limit.
+func (c *call) decide(steps []engine.Step, now int64, values link.Values) (sightings []sighting) {
 	records := slices.Grow(make([]rule.Record, 0, 3), len(steps))[:len(steps)] // mostly on the stack
 	former := len(steps)                                                       // the index of the next key that a step formerly had
 	load := func(i int) {
@@ -27,15 +27,22 @@ func (c *call) decide(steps []engine.Step, borrowed []int64, now int64, values l
 			}
 			former++
 		}
-		c.load(s, r, &c.keys[i])
+		c.load(s, r)
 	}
 	save := func(i int) {
-		s, r, loans := &steps[i], &records[i], records[i].Loans
-		level := s.Level
-		if k := &c.keys[i]; k.want > 0 && c.op.Draws() {
-			borrowed[i] = lend(s, &level, &loans, k)
+		s, r := &steps[i], &records[i]
+		if c.op == engine.Peek && !c.convert || s.Limit.Burst == 0 {
+			return
 		}
-		if (c.op != engine.Peek || c.convert) && s.Limit.Burst > 0 && hasChanged(r, &level, loans) {
+		level, loans := s.Level, c.book(s, r.Loans)
+		if under := c.keys[i].yieldsTo(s, r); under != nil {
+			level.Load(r.State, under, r.Now)
+			level.Take(c.used(s), 0)
+			sightings = append(sightings, sighting{i, under})
+		} else if isUnderAnother(s, r) {
+			sightings = append(sightings, sighting{step: i})
+		}
+		if hasChanged(r, &level, loans) {
 			value, ttl := rule.Encode(&level, loans)
 			values.Set(i, value, ttl)
 		}
@@ -48,7 +55,7 @@ func (c *call) decide(steps []engine.Step, borrowed []int64, now int64, values l
 			queued.Decide(c.op, steps[i:i+1])
 			save(i)
 		}
-		return
+		return sightings
 	}
 	for i := range steps {
 		load(i)
@@ -57,6 +64,21 @@ func (c *call) decide(steps []engine.Step, borrowed []int64, now int64, values l
 	for i := range steps {
 		save(i)
 	}
+	return sightings
+}
+
+// used returns the tokens that a decided step of c has used.
+func (c *call) used(s *engine.Step) int64 {
+	if c.op == engine.Charge {
+		return s.Cost
+	}
+	return s.Taken
+}
+
+// isUnderAnother reports whether r has tokens in use under a limit that is not that of s.
+func isUnderAnother(s *engine.Step, r *rule.Record) bool {
+	stored := r.State.Limit()
+	return stored != nil && stored != &s.Limit.Rate && !r.State.IsFull(r.Now)
 }
 
 // adopt replaces r with the record that its key had under another name, if that is under limit.
@@ -66,27 +88,37 @@ func adopt(r *rule.Record, former rule.Record, limit *rule.Rate) {
 	}
 }
 
-// load sets the level of s from r. It first settles a loan if k has one, and r then shows that.
-func (c *call) load(s *engine.Step, r *rule.Record, k *storedKey) {
-	if stored := r.State.Limit(); c.writeBack && stored != nil && stored != &s.Limit.Rate && !r.State.IsFull(r.Now) {
-		// The key has come under another limit since. It keeps that one, for which no receipt holds.
-		if s.Limit = (&engine.Limit{Rate: *stored, Bucket: s.Limit.Bucket}); c.op == engine.Refund {
+// load sets the level of s from r.
+func (c *call) load(s *engine.Step, r *rule.Record) {
+	if c.background && isUnderAnother(s, r) { // the key has come under that limit since, and keeps it
+		switch c.op {
+		case engine.Refund:
+			s.Cost, s.Receipt = min(s.Cost, s.Receipt.Covers(&s.Limit.Rate, r.Now)), rule.Unconditional
+		case engine.Each: // a loan would be under the wrong limit
 			s.Cost = 0
+		default:
 		}
+		s.Limit = &engine.Limit{Rate: *r.State.Limit(), Bucket: s.Limit.Bucket}
 	}
 	s.Level.Load(r.State, &s.Limit.Rate, r.Now)
-	if r.Loans.Open() == 0 {
-		r.Loans = r.Loans.At(r.Now.Mono)
-		return
-	}
-	open := r.Loans.Open()
-	r.Loans = r.Loans.At(r.Now.Mono)
-	if booked := r.Loans.Settle(k.settle.madeAt, k.settle.tokens); booked > 0 {
-		s.Level.Refund(min(k.settle.unspent, booked), k.settle.receipt(&s.Limit.Rate))
-	}
-	if r.Stale = r.Stale || r.Loans.Open() != open; s.Limit.Bucket.Batched {
+	switch r.Loans = r.Loans.At(r.Now.Mono); {
+	case c.loan.tokens == 0 && s.Limit.Bucket.Batched:
 		s.Lent = r.Loans.Open()
+	case c.loan.tokens > 0 && c.op == engine.Each && r.Loans.Open()+c.loan.tokens > pool(&s.Limit.Rate):
+		s.Cost = 0
 	}
+}
+
+// book returns the loans of a key after the decided step s.
+func (c *call) book(s *engine.Step, loans rule.Loans) rule.Loans {
+	switch {
+	case c.loan.tokens == 0:
+	case c.op == engine.Refund:
+		loans.Settle(c.loan.madeAt, c.loan.tokens)
+	default:
+		loans.Lent += s.Taken
+	}
+	return loans
 }
 
 // hasChanged reports whether level and loans differ from what r has stored.

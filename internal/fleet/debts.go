@@ -2,28 +2,17 @@ package fleet
 
 import (
 	"cmp"
-	"context"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/link"
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-const (
-	// maxDebts is the most keys whose debts a server records, at about 300 bytes each.
-	maxDebts = 100_000
-
-	// maxLate is the most refunds that are recorded for one key, and the most draws in doubt.
-	maxLate = 256
-
-	// payBatch is how many keys one round trip pays for. One is under way at a time, so live calls come first.
-	payBatch = 256
-)
+// maxDebts is the most keys whose debts a server records, at about 350 bytes each. It records as many refunds.
+const maxDebts = 100_000
 
 // debts are what a server has used of each key and the store has not been charged.
 type debts struct {
@@ -31,9 +20,13 @@ type debts struct {
 	planned atomic.Bool  // a timer will call payDebts
 	fullAt  atomic.Int64 // when every debt has refilled, on the store's clock
 
+	// leftOutAt is the time of the last draw that was not written back because its fate was unknown.
+	leftOutAt atomic.Int64
+
 	mu       sync.Mutex
 	most     int
 	byKey    map[engine.ID]*debt
+	refunds  int                         // in byKey
 	paying   map[engine.ID]chan struct{} // closed once the store has answered
 	flushing bool                        // payDebts is running
 	again    bool                        // and must go through byKey once more
@@ -45,36 +38,85 @@ type debt struct {
 	hash  uint64
 	key   storedKey
 
-	used    rule.State // in an outage, from nothing and on the store's clock; it refills as the key would
-	since   int64      // when that began
-	tokens  int64      // that refused calls were charged without a round trip
-	doubts  []doubtfulDraw
-	refunds []refund // of draws that the store has counted, or may have
+	used    use   // in an outage
+	tokens  int64 // that refused calls were charged without a round trip
+	doubts  []doubtfulUse
+	refunds []refund
 }
 
-// A doubtfulDraw was decided in memory after the store had been sent it and gave no answer.
-type doubtfulDraw struct {
+// A use is tokens that a server has admitted alone. They refill at the server's share of the
+// key's rate, and only once the tokens that were in use before them are back. Otherwise the
+// store and each server would all take off the same refill.
+type use struct {
+	limit  *rule.Rate // nil until something is used
+	shares int64      // each token counts that many times in state
+	from   int64      // when the refill begins
+	state  rule.State // on the store's clock
+}
+
+func (u *use) level(now rule.Time) (level rule.Level) {
+	level.Load(u.state, u.limit, now.Add(max(u.from-now.Mono, 0)))
+	return level
+}
+
+// owed returns the whole tokens that have not refilled.
+func (u *use) owed(now rule.Time) int64 {
+	if u.limit == nil {
+		return 0
+	}
+	level := u.level(now)
+	return (level.Used() + u.shares - 1) / u.shares
+}
+
+// add adds tokens, and returns when all are back. busyUntil is that of [storedKey].
+func (u *use) add(tokens int64, limit *rule.Rate, shares, busyUntil int64, now rule.Time) (backAt int64) {
+	if u.limit != limit {
+		tokens += u.owed(now)
+		if *u = (use{limit: limit, shares: 1}); !limit.Window { // whose tokens all come back at once
+			u.shares, u.from = shares, busyUntil
+		}
+	}
+	level := u.level(now)
+	level.Take(min(tokens, rule.MaxTokens/u.shares)*u.shares, 0)
+	u.state = level.State()
+	return u.state.Full
+}
+
+// subtract takes off up to the given tokens, and returns the rest.
+func (u *use) subtract(tokens int64, now rule.Time) (rest int64) {
+	back := min(tokens, u.owed(now))
+	if back > 0 {
+		level := u.level(now)
+		level.Refund(back*u.shares, rule.Unconditional)
+		u.state = level.State()
+	}
+	return tokens - back
+}
+
+// A doubtfulUse was admitted in memory after the store had been sent it and gave no answer.
+type doubtfulUse struct {
+	use
 	doubt *link.Doubt
-	used  rule.State
+	at    int64 // when the last of it was admitted
 }
 
+// A refund is one that the store has not been sent, or with a doubt may not have got.
 type refund struct {
+	limit   *engine.Limit
 	tokens  int64
 	receipt rule.Receipt
-}
-
-// owed returns the whole tokens of a state that have not refilled.
-func (d *debt) owed(used rule.State, now rule.Time) int64 {
-	var level rule.Level
-	level.Load(used, &d.limit.Rate, now)
-	return level.Used()
+	origin  engine.Origin
+	doubt   *link.Doubt
 }
 
 // share returns the share of its key's burst that d stands for.
 func (d *debt) share(now rule.Time) float64 {
-	tokens := d.tokens + d.owed(d.used, now)
-	for _, draw := range d.doubts {
-		tokens += d.owed(draw.used, now)
+	tokens := d.tokens + d.used.owed(now)
+	for i := range d.doubts {
+		tokens += d.doubts[i].owed(now)
+	}
+	for _, r := range d.refunds {
+		tokens += min(r.tokens, r.receipt.Covers(&r.limit.Rate, now))
 	}
 	return float64(tokens) / float64(d.limit.Burst)
 }
@@ -89,10 +131,11 @@ func (s *Server) hasDebts() bool {
 	return s.debts.count.Load() > 0 && s.storeTime().Mono < s.debts.fullAt.Load()
 }
 
-// edit calls change with the debt of the key of each step of c that concerns it.
-func (s *Server) edit(c *call, concerns func(*engine.Step) bool, change func(d *debt, step *engine.Step, now rule.Time)) {
+// edit calls change with the debt of the key of each step of c that concerns it. Change
+// reports false if the record had no room.
+func (s *Server) edit(c *call, concerns func(*engine.Step) bool, change func(d *debt, i int, now rule.Time) bool) {
 	all, now := &s.debts, s.storeTime()
-	var forgotten map[*engine.Bucket]int
+	forgotten := map[*engine.Bucket]int{}
 	all.mu.Lock()
 	for i := range c.steps {
 		step := &c.steps[i]
@@ -102,15 +145,16 @@ func (s *Server) edit(c *call, concerns func(*engine.Step) bool, change func(d *
 		d := all.byKey[step.ID()]
 		if d == nil {
 			if len(all.byKey) >= all.most {
-				forgotten = all.makeRoom(now, forgotten)
+				all.makeRoom(now, forgotten)
 			} else if all.byKey == nil {
 				all.byKey = map[engine.ID]*debt{}
 			}
-			d = &debt{hash: step.Hash, key: storedKey{name: c.keys[i].name, formerly: c.keys[i].formerly}, since: now.Mono}
+			d = &debt{hash: step.Hash, key: storedKey{name: c.keys[i].name, formerly: c.keys[i].formerly}}
 			all.byKey[step.ID()] = d
 		}
-		d.limit = step.Limit
-		change(d, step, now)
+		if d.limit = step.Limit; !change(d, i, now) {
+			forgotten[step.Limit.Bucket]++
+		}
 	}
 	all.recount()
 	all.mu.Unlock()
@@ -119,13 +163,23 @@ func (s *Server) edit(c *call, concerns func(*engine.Step) bool, change func(d *
 	}
 }
 
+func always(*engine.Step) bool { return true }
+
 func (all *debts) recount() { all.count.Store(int64(len(all.byKey) + len(all.paying))) }
 
 // lastsUntil notes that some debt matters until the given time.
 func (all *debts) lastsUntil(at int64) { all.fullAt.Store(max(all.fullAt.Load(), at)) }
 
+// remove takes the debt of a key out of the record.
+func (all *debts) remove(id engine.ID) *debt {
+	d := all.byKey[id]
+	all.refunds -= len(d.refunds)
+	delete(all.byKey, id)
+	return d
+}
+
 // makeRoom drops the smallest quarter of the debts, and counts those that had not refilled in forgotten.
-func (all *debts) makeRoom(now rule.Time, forgotten map[*engine.Bucket]int) map[*engine.Bucket]int {
+func (all *debts) makeRoom(now rule.Time, forgotten map[*engine.Bucket]int) {
 	type ranked struct {
 		id    engine.ID
 		share float64
@@ -136,221 +190,88 @@ func (all *debts) makeRoom(now rule.Time, forgotten map[*engine.Bucket]int) map[
 	}
 	slices.SortFunc(ranks, func(a, b ranked) int { return cmp.Compare(a.share, b.share) })
 	for _, r := range ranks[:(len(ranks)+3)/4] {
-		if delete(all.byKey, r.id); r.share > 0 {
-			if forgotten == nil {
-				forgotten = map[*engine.Bucket]int{}
-			}
+		if all.remove(r.id); r.share > 0 {
 			forgotten[r.id.Bucket]++
 		}
 	}
-	return forgotten
 }
 
 // recordDebts records what the store has missed of c. With a doubt, the store may have it after all.
 func (s *Server) recordDebts(c *call, doubt *link.Doubt) {
 	switch c.op {
 	case engine.Peek:
+		return
 	case engine.Reset:
-		s.edit(c, func(*engine.Step) bool { return true }, func(d *debt, _ *engine.Step, now rule.Time) {
-			*d = debt{limit: d.limit, hash: d.hash, key: d.key, since: now.Mono}
+		s.edit(c, always, func(d *debt, _ int, _ rule.Time) bool {
+			s.debts.refunds -= len(d.refunds)
+			*d = debt{limit: d.limit, hash: d.hash, key: d.key}
+			return true
 		})
 	case engine.Refund:
-		s.edit(c, func(step *engine.Step) bool { return step.Cost > 0 && doubt == nil }, s.debts.refund)
+		s.edit(c, func(step *engine.Step) bool { return step.Cost > 0 }, func(d *debt, i int, now rule.Time) bool {
+			return s.debts.recordRefund(d, &c.steps[i], c.keys[i].busyUntil, doubt, now)
+		})
 	default:
-		used := func(step *engine.Step) int64 {
-			if c.op == engine.Charge {
-				return step.Cost
+		s.edit(c, func(step *engine.Step) bool { return c.used(step) > 0 }, func(d *debt, i int, now rule.Time) bool {
+			u, step := &d.used, &c.steps[i]
+			if doubt != nil {
+				u = d.doubtful(doubt, now)
 			}
-			return step.Taken
-		}
-		s.edit(c, func(step *engine.Step) bool { return used(step) > 0 }, func(d *debt, step *engine.Step, now rule.Time) {
-			state := &d.used
-			if last := len(d.doubts) - 1; doubt != nil && last >= 0 && d.doubts[last].doubt == doubt {
-				state = &d.doubts[last].used
-			} else if doubt != nil {
-				d.doubts = append(d.doubts[max(last+2-maxLate, 0):], doubtfulDraw{doubt: doubt})
-				state = &d.doubts[len(d.doubts)-1].used
-			}
-			var level rule.Level
-			level.Load(*state, &d.limit.Rate, now)
-			level.Take(used(step), 0)
-			*state = level.State()
-			s.debts.lastsUntil(now.Mono + level.Wait(d.limit.Burst))
+			s.debts.lastsUntil(u.add(c.used(step), &step.Limit.Rate, s.sharesOf(step.Limit), c.keys[i].busyUntil, now))
+			return true
 		})
 	}
-	if !c.writeBack && !s.link.IsDown(c.keys[0].name) { // its node may have come back meanwhile
+	if !c.background && !s.link.IsDown(c.keys[0].name) { // its node may have come back meanwhile
 		go s.payDebts()
 	}
 }
 
-// refund takes a refund off d if its draw is part of d, and otherwise keeps it for the store.
-func (all *debts) refund(d *debt, step *engine.Step, now rule.Time) {
-	var level rule.Level
-	level.Load(d.used, &d.limit.Rate, now)
-	r := step.Receipt
-	if drawnSince := r.From == rule.Unconditional.From || r.From+rule.ShortStep >= d.since-rule.Micro; drawnSince && level.Used() >= step.Cost {
-		level.Refund(step.Cost, r)
-		d.used = level.State()
-	} else if len(d.refunds) < maxLate {
-		d.refunds = append(d.refunds, refund{step.Cost, r})
-		all.lastsUntil(min(r.Until, now.Mono+d.limit.FillTime()))
+// doubtful returns the part of d that is under doubt.
+func (d *debt) doubtful(doubt *link.Doubt, now rule.Time) *use {
+	at := slices.IndexFunc(d.doubts, func(u doubtfulUse) bool { return u.doubt == doubt })
+	if at < 0 {
+		at, d.doubts = len(d.doubts), append(d.doubts, doubtfulUse{doubt: doubt})
 	}
+	d.doubts[at].at = now.Mono
+	return &d.doubts[at].use
 }
 
-// takeOut removes the debt of a key for the caller to pay. The caller holds all.mu.
-func (all *debts) takeOut(id engine.ID, paid chan struct{}) *debt {
-	d := all.byKey[id]
-	if all.paying == nil {
-		all.paying = map[engine.ID]chan struct{}{}
+// recordRefund takes a refund off d if its draw is part of d, and otherwise keeps it for the
+// store. It reports false if there is no room for that.
+func (all *debts) recordRefund(d *debt, step *engine.Step, busyUntil int64, doubt *link.Doubt, now rule.Time) bool {
+	r := refund{step.Limit, step.Cost, step.Receipt, step.Origin, doubt}
+	if step.Origin == engine.Fallback && doubt == nil {
+		r.tokens = d.used.subtract(r.tokens, now)
 	}
-	all.paying[id] = paid
-	delete(all.byKey, id)
-	return d
+	if r.receipt.Until == rule.Unconditional.Until { // it would hold however late it reached the store
+		r.receipt.Until, r.receipt.Slack = busyUntil, 0
+	}
+	switch {
+	case r.tokens == 0 || r.receipt.Until <= now.Mono:
+	case all.refunds >= all.most:
+		return false
+	default:
+		d.refunds, all.refunds = append(d.refunds, r), all.refunds+1
+		all.lastsUntil(r.receipt.Until)
+	}
+	return true
 }
 
-// payDebtsOf pays the debts of the keys of c, so that c is decided on all that they have used.
-func (s *Server) payDebtsOf(ctx context.Context, c *call) error {
-	all := &s.debts
-	if all.count.Load() == 0 {
-		return nil
-	}
-	up := make([]bool, len(c.steps))
-	for i := range up {
-		up[i] = !s.link.IsDown(c.keys[i].name)
-	}
-	var mine []*debt
-	var pending []chan struct{}
-	paid := make(chan struct{})
-	all.mu.Lock()
+// boundRefunds narrows the refunds of draws that were decided in an outage.
+func (s *Server) boundRefunds(c *call) {
 	for i := range c.steps {
-		switch id := c.steps[i].ID(); {
-		case !up[i]:
-		case all.paying[id] != nil:
-			pending = append(pending, all.paying[id])
-		case all.byKey[id] != nil:
-			mine, pending = append(mine, all.takeOut(id, paid)), append(pending, paid)
+		switch step := &c.steps[i]; {
+		case s.debts.wasLeftOut(step.Origin, step.Receipt):
+			step.Cost = 0
+		case step.Origin != engine.Home: // the receipt counts each token once for each share
+			n := s.sharesOf(step.Limit)
+			step.Cost = min(step.Cost, (step.Receipt.Covers(&step.Limit.Rate, s.storeTime())+n-1)/n)
 		}
-	}
-	all.mu.Unlock()
-	if mine != nil {
-		go s.pay(mine, paid)
-	}
-	for _, paid := range pending {
-		select {
-		case <-paid:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return nil
-}
-
-// payDebts pays the debts of the keys whose nodes are up.
-func (s *Server) payDebts() {
-	all := &s.debts
-	all.mu.Lock()
-	if all.again = true; all.flushing {
-		all.mu.Unlock()
-		return
-	}
-	all.flushing = true
-	for all.again {
-		all.again = false
-		ids := slices.Collect(maps.Keys(all.byKey))
-		for batch := range slices.Chunk(ids, payBatch) {
-			s.payBatch(batch)
-		}
-	}
-	if all.flushing = false; len(all.byKey) == 0 {
-		all.byKey = nil // a map does not shrink
-	}
-	all.mu.Unlock()
-}
-
-// payBatch pays those of the debts of ids that it can. It releases s.debts.mu meanwhile.
-func (s *Server) payBatch(ids []engine.ID) {
-	all := &s.debts
-	var batch []*debt
-	paid := make(chan struct{})
-	for _, id := range ids {
-		if d := all.byKey[id]; d != nil && all.paying[id] == nil && !s.link.IsDown(d.key.name) {
-			batch = append(batch, all.takeOut(id, paid))
-		}
-	}
-	if batch != nil {
-		all.mu.Unlock()
-		s.pay(batch, paid)
-		all.mu.Lock()
 	}
 }
 
-// pay charges the store with debts that have been taken out, and closes paid. What the store
-// does not get is recorded again.
-func (s *Server) pay(batch []*debt, paid chan struct{}) {
-	ctx, now := context.Background(), s.storeTime()
-	charges := &call{op: engine.Charge, story: new(story), writeBack: true}
-	refunds := &call{op: engine.Refund, story: charges.story, writeBack: true}
-	for _, d := range batch {
-		step := engine.Step{Limit: d.limit, Hash: d.hash, Cost: d.tokens + d.owed(d.used, now)}
-		for _, draw := range d.doubts {
-			one := &call{op: engine.Charge, writeBack: true}
-			one.add(engine.Step{Limit: d.limit, Hash: d.hash, Cost: d.owed(draw.used, now)}, d.key)
-			if void, err := s.link.IsVoid(ctx, draw.doubt); err != nil {
-				s.recordDebts(one, draw.doubt)
-				charges.story.cause = err
-			} else if void {
-				step.Cost += one.steps[0].Cost
-			}
-		}
-		if step.Cost > 0 {
-			charges.add(step, d.key)
-		}
-		for _, r := range d.refunds {
-			refunds.add(engine.Step{Limit: d.limit, Hash: d.hash, Cost: r.tokens, Receipt: r.receipt}, d.key)
-		}
-	}
-	for _, c := range [...]*call{charges, refunds} {
-		for first := 0; first < len(c.steps); first += payBatch {
-			part := c.piece(indexes(first, min(first+payBatch, len(c.steps))))
-			if c == refunds && c.story.cause != nil { // a refund must not come before its charge
-				s.recordDebts(part, nil)
-			} else {
-				_ = s.run(ctx, part) // which records what it fails to send
-			}
-		}
-	}
-
-	all := &s.debts
-	all.mu.Lock()
-	for _, d := range batch {
-		delete(all.paying, engine.ID{Bucket: d.limit.Bucket, Hash: d.hash})
-	}
-	all.recount()
-	more := len(all.byKey) > 0 && s.link.Outage() == nil
-	all.mu.Unlock()
-	if close(paid); more {
-		s.payDebtsIn(refusalLife)
-	}
-}
-
-// payDebtsIn has the debts paid after d, unless that is arranged already.
-func (s *Server) payDebtsIn(d time.Duration) {
-	if s.debts.planned.CompareAndSwap(false, true) {
-		time.AfterFunc(d, func() {
-			s.debts.planned.Store(false)
-			s.payDebts()
-		})
-	}
-}
-
-func (c *call) add(step engine.Step, key storedKey) {
-	c.steps, c.keys = append(c.steps, step), append(c.keys, key)
-}
-
-func indexes(from, to int) []int {
-	all := make([]int, to-from)
-	for i := range all {
-		all[i] = from + i
-	}
-	return all
+// wasLeftOut reports whether the store may never have been charged for the draw of a receipt.
+func (all *debts) wasLeftOut(origin engine.Origin, receipt rule.Receipt) bool {
+	at := all.leftOutAt.Load()
+	return origin == engine.Doubted && at != 0 && receipt.From <= at-rule.ShortStep
 }

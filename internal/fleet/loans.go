@@ -18,6 +18,10 @@ const (
 	// closed. It is within the second for which the store keeps a loan on its books.
 	accountLife = 750 * time.Millisecond
 
+	// For settleTime, all of a loan's unspent tokens can be given back. After that they are
+	// like any refund, and come back only as far as they have not refilled.
+	settleTime = 2 * time.Second
+
 	// Beyond maxAccounts keys at once, further keys are counted exactly.
 	maxAccounts = 1 << 16
 )
@@ -40,42 +44,34 @@ type loans struct {
 // An account is a server's dealings with one batched key.
 type account struct {
 	limit *engine.Limit
+	hash  uint64
 	name  string
 	timer *time.Timer
 
-	loan      loan
+	loan      booking
+	unspent   int64
 	level     rule.Level // the key just after the loan
 	levelAt   moment
 	borrowing bool // a call that asks for a loan is under way
 
 	demand int64 // tokens asked for since the last loan
 	keep   int64 // the highest shedding threshold seen
-	left   int64 // tokens, at the last reply
-	onLoan bool  // to any server, at the last reply
+
+	left, open int64 // at the last reply: the tokens that were left, and those on loan to any server
 }
 
-// A loan is tokens that the store counts as used, for this server to spend.
-type loan struct{ madeAt, tokens, unspent int64 }
+// A booking is a loan as the store's books have it: tokens that count as used, for one server to spend.
+type booking struct{ madeAt, tokens int64 }
 
-// receipt ends the loan's unspent tokens with the fixed window in which it was made.
-func (l loan) receipt(rate *rule.Rate) rule.Receipt {
-	receipt := rule.Unconditional
-	if rate.Window {
-		receipt.Until = l.madeAt - l.madeAt%rate.Tick + rate.Tick
+// receipt bounds the return of the unspent tokens.
+func (a *account) receipt() rule.Receipt {
+	r, madeAt, receipt := &a.limit.Rate, a.loan.madeAt, rule.Unconditional
+	if r.Window {
+		receipt.Until = madeAt - madeAt%r.Tick + r.Tick
+	} else {
+		receipt.Until = max(a.level.State().Full, madeAt+int64(settleTime)+r.Span(a.unspent))
 	}
 	return receipt
-}
-
-// lend takes a loan for the charged step s from its level, and returns how many tokens.
-func lend(s *engine.Step, level *rule.Level, loans *rule.Loans, k *storedKey) int64 {
-	// Half of what the pool has left, so that the next server gets some too.
-	tokens := min(k.want, (pool(&s.Limit.Rate)-loans.Open()+1)/2)
-	if s.Outcome != engine.Charged || s.Wait > 0 || tokens <= 0 || level.Wait(tokens+k.keep) > 0 {
-		return 0
-	}
-	level.Take(tokens, 0)
-	loans.Lent += tokens
-	return tokens
 }
 
 // answerFromLoans admits a call without the store, if loans pay for all of its steps.
@@ -101,7 +97,7 @@ func (s *Server) answerFromLoans(op engine.Op, steps []engine.Step) bool {
 }
 
 func (a *account) spend(tokens int64) {
-	a.loan.unspent -= tokens
+	a.unspent -= tokens
 	a.demand += tokens
 }
 
@@ -109,124 +105,166 @@ func (a *account) spend(tokens int64) {
 func (a *account) covers(s *engine.Step, now moment) bool {
 	rate := &a.limit.Rate
 	age, fresh := now.since(a.levelAt, loanLife)
-	if !fresh || a.limit != s.Limit || a.loan.unspent < max(s.Cost, 1) || s.Ahead > 0 {
+	if !fresh || a.limit != s.Limit || a.unspent < max(s.Cost, 1) || s.Ahead > 0 {
 		return false
 	}
 	s.Level = a.level
 	if s.Level.Advance(age / rule.Micro * rule.Micro); s.Keep > 0 && rate.Burst-s.Level.Used() < s.Keep+margin(rate) {
 		return false
 	}
-	receipt := a.loan.receipt(rate)
-	s.Level.Refund(a.loan.unspent, receipt)
-	return s.Level.Now.Steady < receipt.Until
+	s.Level.Refund(a.unspent, rule.Unconditional)
+	return s.Level.InWindowOf(age)
 }
 
 func (c *call) anyBatched() bool {
 	return slices.ContainsFunc(c.steps, func(s engine.Step) bool { return s.Limit.Bucket.Batched })
 }
 
-// prepareLoans has c settle the loans on its keys. If the next call like it could be answered
-// from loans, c also asks for new ones. prepareLoans reports whether c does either.
-func (s *Server) prepareLoans(c *call) (involved bool) {
-	if c.op == engine.Peek || !c.anyBatched() {
-		return false
-	}
-	borrow := c.op.Draws() && !slices.ContainsFunc(c.steps, func(s engine.Step) bool { return !s.Limit.Bucket.Batched })
-	s.loans.mu.Lock()
-	defer s.loans.mu.Unlock()
-	for i := range c.steps {
-		if step, k, a := &c.steps[i], &c.keys[i], s.loans.accounts[codeOf(&c.steps[i])]; a != nil {
-			k.settle, k.direct, a.loan = a.loan, a.onLoan || a.borrowing, loan{}
-			a.demand, a.keep = min(a.demand+step.Cost, a.limit.Burst), max(a.keep, step.Keep)
-			involved = involved || k.settle.tokens > 0
-		}
-	}
-	for i := range slices.Backward(c.steps) { // the last step on a key sees what a batch leaves
-		step, k, a := &c.steps[i], &c.keys[i], s.loans.accounts[codeOf(&c.steps[i])]
-		rate := &step.Limit.Rate
-		if borrow && a != nil && !a.borrowing && 2*step.Cost <= pool(rate) && a.left > a.keep+margin(rate) {
-			k.want, k.keep = max(2*a.demand, 1), a.keep+margin(rate)
-			a.borrowing, a.demand, involved = true, 0, true
-		}
-	}
-	return involved
+// dealing returns a call of one step on the account's key.
+func (a *account) dealing(op engine.Op, step engine.Step, loan booking) *call {
+	c := &call{op: op, story: new(story), loan: loan, background: true}
+	step.Hash = a.hash
+	c.add(step, storedKey{name: a.name})
+	return c
 }
 
-// recordLoans books what the store has said of c, if it answered.
-func (s *Server) recordLoans(c *call, answered bool) {
-	if !c.anyBatched() || c.writeBack {
+// settle ends the account's loan, if it has one, and appends the call that tells the store.
+func (a *account) settle(dealings []*call) []*call {
+	if a.loan.tokens > 0 {
+		dealings = append(dealings, a.dealing(engine.Refund, engine.Step{Limit: a.limit, Cost: a.unspent, Receipt: a.receipt()}, a.loan))
+		a.open, a.loan, a.unspent = max(a.open-a.loan.tokens, 0), booking{}, 0
+	}
+	return dealings
+}
+
+// borrow appends a call that asks for a loan, if one is worth having. The key is about to lose due tokens.
+func (a *account) borrow(dealings []*call, step *engine.Step, due int64) []*call {
+	rate := &step.Limit.Rate
+	// Half of what the pool has left, so that the next server gets some too.
+	tokens, keep := min(max(2*a.demand, 1), (pool(rate)-a.open+1)/2), a.keep+margin(rate)+due
+	if a.borrowing || 2*step.Cost > pool(rate) || a.left <= keep || tokens <= 0 {
+		return dealings
+	}
+	a.borrowing, a.demand = true, 0
+	return append(dealings, a.dealing(engine.Each, engine.Step{Limit: step.Limit, Cost: tokens, Keep: keep}, booking{tokens: tokens}))
+}
+
+// startLoans settles the loans on the keys of c. If the next call like c could be answered from
+// loans, it also asks for new ones. It returns the calls that do so, which travel ahead of c.
+func (s *Server) startLoans(c *call) (dealings []*call) {
+	if c.op == engine.Peek || !c.anyBatched() {
+		return nil
+	}
+	borrow := c.op.Draws() && !slices.ContainsFunc(c.steps, func(s engine.Step) bool { return !s.Limit.Bucket.Batched })
+	due := map[*account]int64{}
+	s.loans.mu.Lock()
+	for i := range c.steps {
+		if step, a := &c.steps[i], s.loans.accounts[codeOf(&c.steps[i])]; a != nil {
+			a.demand, a.keep = min(a.demand+step.Cost, a.limit.Burst), max(a.keep, step.Keep)
+			dealings, due[a] = a.settle(dealings), due[a]+step.Cost
+		}
+	}
+	for i := range c.steps {
+		if a := s.loans.accounts[codeOf(&c.steps[i])]; a != nil && borrow && c.keys[i].under == nil {
+			dealings = a.borrow(dealings, &c.steps[i], due[a])
+		}
+	}
+	s.loans.mu.Unlock()
+	s.start(dealings)
+	return dealings
+}
+
+// finishLoans waits for dealings and books what they bring. Once ctx has ended, it does so in the background.
+func (s *Server) finishLoans(ctx context.Context, dealings []*call) {
+	if len(dealings) > 0 && ctx.Err() != nil {
+		go s.finishLoans(context.Background(), dealings)
 		return
 	}
+	for _, c := range dealings {
+		if c.op == engine.Refund {
+			_ = s.finish(context.Background(), c) // which records what it fails to send
+		} else {
+			s.receive(c, s.link.Wait(context.Background(), &c.job) == nil)
+		}
+	}
+}
+
+// receive books the loan that c has asked for, if it got one.
+func (s *Server) receive(c *call, answered bool) {
 	now := s.moment()
 	s.loans.mu.Lock()
 	defer s.loans.mu.Unlock()
-	for i := range c.steps {
-		a := s.loans.accounts[codeOf(&c.steps[i])]
-		if a != nil && c.keys[i].want > 0 {
-			a.borrowing = false
-		}
-		if !answered || !c.steps[i].Limit.Bucket.Batched {
-			continue
-		}
-		switch step := &c.decided[i]; {
-		case c.op.Draws():
-			s.book(a, c, i, now)
-		case c.op == engine.Peek && a != nil && a.loan.unspent > 0: // this server knows that it has not spent these
-			step.Level.Refund(a.loan.unspent, a.loan.receipt(&step.Limit.Rate))
-			step.Lent = max(step.Lent-a.loan.unspent, 0)
-		}
+	a := s.loans.accounts[codeOf(&c.steps[0])]
+	if a != nil {
+		a.borrowing = false
 	}
+	if !answered || c.decided[0].Taken == 0 {
+		return
+	}
+	step := &c.decided[0]
+	if a == nil {
+		a = s.open(step, c.keys[0].name)
+	}
+	s.settleNow(a)
+	a.limit, a.loan, a.unspent, a.level, a.levelAt = step.Limit, booking{step.Level.Now.Mono, step.Taken}, step.Taken, step.Level, now
+	a.timer.Reset(accountLife)
 }
 
-// book updates the account a, which may be nil, from step i of c. The caller holds s.loans.mu.
-func (s *Server) book(a *account, c *call, i int, now moment) {
-	step, name := &c.decided[i], c.keys[i].name
-	var borrowed loan
-	if c.borrowed != nil {
-		borrowed = loan{step.Level.Now.Mono, c.borrowed[i], c.borrowed[i]}
+// updateAccounts books what the store has said of c. In the figures of c, it leaves out the
+// tokens that this server has borrowed and not spent.
+func (s *Server) updateAccounts(c *call) {
+	if !c.anyBatched() || c.op > engine.Peek {
+		return
 	}
-	if a == nil {
-		if len(s.loans.accounts) >= maxAccounts {
-			s.giveBack(step.Limit, step.Hash, name, borrowed)
-			return
+	s.loans.mu.Lock()
+	defer s.loans.mu.Unlock()
+	for i := range c.decided {
+		step := &c.decided[i]
+		a := s.loans.accounts[codeOf(step)]
+		if a == nil && c.op.Draws() && step.Limit.Bucket.Batched && len(s.loans.accounts) < maxAccounts {
+			a = s.open(step, c.keys[i].name)
 		}
-		a = s.open(step, name)
+		if a == nil || step.Origin != engine.Home {
+			continue
+		}
+		if c.op.Draws() {
+			a.left, a.open = step.Limit.Burst-step.Level.Used(), step.Lent
+			a.timer.Reset(accountLife)
+		}
+		if a.unspent == 0 || a.limit != step.Limit || step.Level.Now.Mono < a.loan.madeAt {
+			continue
+		}
+		if step.Level.Now.Mono == a.loan.madeAt && step.Level.UsesMoreThan(&a.level) { // they travelled together
+			a.level = step.Level
+		}
+		step.Level.Refund(a.unspent, a.receipt())
+		step.Lent = max(step.Lent-a.unspent, 0)
 	}
-	if a.limit != step.Limit || borrowed.tokens > 0 {
-		s.giveBack(a.limit, step.Hash, name, a.loan)
-		a.limit, a.loan, a.level, a.levelAt = step.Limit, borrowed, step.Level, now
-		a.level.Take(borrowed.tokens, 0)
-	}
-	a.left, a.onLoan = step.Limit.Burst-step.Level.Used(), step.Lent+borrowed.tokens > 0
-	a.timer.Reset(accountLife)
 }
 
 func (s *Server) open(step *engine.Step, name string) *account {
 	if s.loans.accounts == nil {
 		s.loans.accounts = map[uint64]*account{}
 	}
-	a, hash, id := &account{limit: step.Limit, name: name, demand: step.Cost, keep: step.Keep}, step.Hash, codeOf(step)
+	a, code := &account{limit: step.Limit, hash: step.Hash, name: name, demand: step.Cost, keep: step.Keep}, codeOf(step)
 	a.timer = time.AfterFunc(accountLife, func() {
 		s.loans.mu.Lock()
 		defer s.loans.mu.Unlock()
-		if s.loans.accounts[id] == a {
-			delete(s.loans.accounts, id)
+		if s.loans.accounts[code] == a {
+			delete(s.loans.accounts, code)
 		}
 		if len(s.loans.accounts) == 0 {
 			s.loans.accounts = nil // a map does not shrink
 		}
-		s.giveBack(a.limit, hash, a.name, a.loan)
-		a.loan = loan{}
+		s.settleNow(a)
 	})
-	s.loans.accounts[id] = a
+	s.loans.accounts[code] = a
 	return a
 }
 
-// giveBack settles a loan, if it is one, in the background. A loan that is not settled stays paid.
-func (s *Server) giveBack(limit *engine.Limit, hash uint64, name string, l loan) {
-	if l.tokens > 0 {
-		c := &call{op: engine.Charge, story: new(story), writeBack: true}
-		c.add(engine.Step{Limit: limit, Hash: hash}, storedKey{name: name, settle: l})
+// settleNow settles the loan of a, if it has one, in the background.
+func (s *Server) settleNow(a *account) {
+	for _, c := range a.settle(nil) {
 		go func() { _ = s.run(context.Background(), c) }()
 	}
 }

@@ -21,14 +21,9 @@ const (
 	Fail                // its calls fail
 )
 
-func (s *Server) modeOf(limit *engine.Limit) Mode {
-	switch mode := s.bucketOf(limit).InOutage; {
-	case mode != ByLimit:
-		return mode
-	case limit.FillTime() <= int64(time.Minute):
-		return Whole
-	}
-	return Split
+// splits reports whether m divides a limit between the servers.
+func (m Mode) splits(limit *rule.Rate) bool {
+	return m == Split || m == ByLimit && limit.FillTime() > int64(time.Minute)
 }
 
 func (s *Server) failsClosed(c *call) bool {
@@ -82,76 +77,42 @@ func (s *Server) keepCopies(c *call) {
 
 // fallBack decides c in memory, and records what it uses for the store.
 func (s *Server) fallBack(c *call, doubt *link.Doubt) {
-	s.deciding.Lock()
 	now, ahead := s.now()
-	if c.op.Together() {
-		s.decideShares(c.op, c.steps, now, ahead)
-	} else {
-		for i := range c.steps {
-			s.decideShares(c.op, c.steps[i:i+1], now, ahead)
+	for i := range c.steps {
+		look := []engine.Step{c.steps[i].Request()}
+		s.memory.InMemory(engine.Peek, look, now)
+		c.keys[i].busyUntil = now.Steady + look[0].Level.Wait(look[0].Limit.Burst)
+		c.steps[i].Shares = s.sharesOf(c.steps[i].Limit)
+	}
+	shiftReceipts(c.steps, -ahead)
+	s.memory.InMemory(c.op, c.steps, now)
+	shiftReceipts(c.steps, ahead)
+	for i := range c.steps {
+		step := &c.steps[i]
+		step.Level.Load(step.Level.State().Shift(ahead), &step.Limit.Rate, onStoreClock(step.Level.Now))
+		switch {
+		case c.op == engine.Refund:
+		case doubt != nil:
+			step.Origin = engine.Doubted
+		default:
+			step.Origin = engine.Fallback
 		}
 	}
-	s.deciding.Unlock()
 	s.recordDebts(c, doubt)
 }
 
-// decideShares decides a chain, or one step, on this server's share of each key.
-//
-// A table holds the whole of a key, as the store last showed it. For a share of 1/n, each
-// token counts n times, as if all n servers drew alike. A draw needs only the first of the
-// last n, which rounds the share up and leaves each server at least one token.
-func (s *Server) decideShares(op engine.Op, steps []engine.Step, now rule.Time, ahead int64) {
-	scaled := make([]engine.Step, len(steps))
+func shiftReceipts(steps []engine.Step, d int64) {
 	for i := range steps {
-		step, n := &scaled[i], s.sharesOf(steps[i].Limit)
-		if *step = steps[i]; !step.Limit.Window {
-			step.Receipt = step.Receipt.Shift(-ahead)
-		}
-		switch {
-		case n == 1:
-		case op > engine.Peek:
-			step.Cost = times(step.Cost, n)
-		case step.Cost > 0:
-			// The one token that is both ahead and lent changes no wait. It keeps a held
-			// call from reserving, which its line could not do in shares.
-			step.Ahead, step.Lent = times(step.Ahead, n)+times(step.Cost-1, n-1)+1, 1
+		if !steps[i].Limit.Window {
+			steps[i].Receipt = steps[i].Receipt.Shift(d)
 		}
 	}
-	s.memory.InMemory(op, scaled, now)
-
-	for i := range steps {
-		step, n := &scaled[i], s.sharesOf(steps[i].Limit)
-		if n > 1 && op <= engine.Peek && step.Cost > 0 {
-			if step.Outcome == engine.Charged {
-				s.chargeOthers(step, n, now)
-			}
-			if step.Outcome != engine.Queued {
-				step.Ahead, step.Lent = step.Ahead-1, 0
-			}
-		}
-		step.Cost, step.Receipt = steps[i].Cost, steps[i].Receipt
-		step.Level.Load(step.Level.State().Shift(ahead), &step.Limit.Rate, onStoreClock(step.Level.Now))
-		steps[i] = *step
-	}
-}
-
-// chargeOthers charges the key of step for the other servers' shares of its cost.
-func (s *Server) chargeOthers(step *engine.Step, n int64, now rule.Time) {
-	others := []engine.Step{step.Request()}
-	if others[0].Cost = times(step.Cost, n-1); step.Limit.Window {
-		others[0].Cost = min(others[0].Cost, max(step.Limit.Burst-step.Level.Used(), 0)) // the next window starts afresh
-	}
-	s.memory.InMemory(engine.Charge, others, now)
-	step.Level = others[0].Level
 }
 
 // sharesOf returns into how many shares an outage divides a limit.
 func (s *Server) sharesOf(limit *engine.Limit) int64 {
-	if s.modeOf(limit) != Split {
-		return 1
+	if b := s.bucketOf(limit); b.InOutage.splits(&limit.Rate) {
+		return max(b.servers.Load(), 1)
 	}
-	return max(s.bucketOf(limit).servers.Load(), 1)
+	return 1
 }
-
-// times returns tokens × n, up to the most that a key can owe.
-func times(tokens, n int64) int64 { return min(tokens, rule.MaxTokens/max(n, 1)) * n }

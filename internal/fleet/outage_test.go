@@ -3,9 +3,9 @@ package fleet_test
 import (
 	"context"
 	"errors"
+	"os"
 	"runtime"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -18,74 +18,6 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/fakestore"
 )
-
-// A rig is a store that a test can take down or slow, in fake time.
-type rig struct {
-	*testing.T
-	store   fakestore.Store
-	down    atomic.Bool
-	delay   atomic.Int64
-	updates atomic.Int64 // that reached a count
-	events  [ratelimit.EventStoreUp + 1]atomic.Int64
-}
-
-func onRig(t *testing.T, test func(*rig)) {
-	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
-		test(&rig{T: t})
-		time.Sleep(5 * time.Second) // for what is still on its way
-	})
-}
-
-func (r *rig) update(ctx context.Context, keys []string, change change) error {
-	if r.down.Load() {
-		return errRefused
-	}
-	if time.Sleep(time.Duration(r.delay.Load())); !strings.Contains(keys[0], "}#") {
-		r.updates.Add(1)
-	}
-	return r.store.Update(ctx, keys, change)
-}
-
-func (r *rig) server(opts ...ratelimit.Option) *ratelimit.Limiter {
-	count := ratelimit.WithObserver(func(e ratelimit.Event) { r.events[e.Kind].Add(1) })
-	return ratelimit.New(append(opts, ratelimit.WithStore(fakestore.Func(r.update)), quiet, count)...)
-}
-
-// fleet returns the same bucket on n servers that have all seen its key "k", and each other.
-func (r *rig) fleet(n int, limit ratelimit.Limit, opts ...ratelimit.BucketOption) (all []*ratelimit.Bucket) {
-	for range n {
-		l := r.server()
-		b := l.Bucket("b", limit, opts...)
-		_, err := l.Take(r.Context(), b.For("k").Cost(0))
-		require.NoError(r, err)
-		all = append(all, b)
-	}
-	time.Sleep(time.Second)
-	return all
-}
-
-// stored returns what the store says that a key of the bucket "b" has used.
-func (r *rig) stored(limit ratelimit.Limit, key string) int {
-	l := r.server()
-	d, err := l.Peek(r.Context(), l.Bucket("b", limit, ratelimit.InOutage(ratelimit.OutageFail)).For(key))
-	require.NoError(r, err)
-	return d.Quotas()[0].Used
-}
-
-func (r *rig) mend() {
-	r.down.Store(false)
-	time.Sleep(time.Second)
-}
-
-func passing(n int, b *ratelimit.Bucket, key string) (passed int) {
-	for range n {
-		if b.Allow(key) {
-			passed++
-		}
-	}
-	return passed
-}
 
 func TestWhatEachServerAllowsInAnOutage(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -153,8 +85,8 @@ func TestAServerThatNeverReachedTheStoreCountsAsAlone(t *testing.T) {
 func TestAServerThatHasGoneStopsCounting(t *testing.T) {
 	onRig(t, func(r *rig) {
 		b := r.fleet(4, ratelimit.PerDay(100))[0]
-		for range 6 {
-			time.Sleep(time.Minute)
+		for range 12 {
+			time.Sleep(30 * time.Second)
 			b.Allow("other")
 		}
 		synctest.Wait()
@@ -285,21 +217,237 @@ func TestAFloodOfRefusalsHardlyReachesTheStoreAndIsStillCounted(t *testing.T) {
 	})
 }
 
-func TestALimiterThatIsDroppedInAnOutageStopsProbing(t *testing.T) {
+func TestALimiterThatIsDroppedStillWritesBack(t *testing.T) {
 	onRig(t, func(r *rig) {
-		var tries atomic.Int64
-		store := fakestore.Func(func(context.Context, []string, change) error {
-			tries.Add(1)
-			return errRefused
-		})
-		ratelimit.New(ratelimit.WithStore(store), quiet).Bucket("b", ratelimit.PerDay(10)).Allow("k")
-		time.Sleep(time.Second)
+		r.down.Store(true)
+		passing(7, r.server().Bucket("b", ratelimit.PerDay(10)), "k")
 		for range 3 { // a sync.Pool lets go of its owner in the second
+			time.Sleep(time.Second)
 			runtime.GC()
 		}
+		r.mend()
+		assert.Equal(r, 7, r.stored(ratelimit.PerDay(10), "k"))
+	})
+}
+
+func TestAStoreThatIsClosedOrPanicsIsAnOutage(t *testing.T) {
+	onRig(t, func(r *rig) {
+		var tries atomic.Int64
+		closed := fakestore.Func(func(context.Context, []string, change) error {
+			if tries.Add(1) < 3 {
+				panic("boom")
+			}
+			return os.ErrClosed
+		})
+		assert.Equal(r, 10, passing(20, ratelimit.New(ratelimit.WithStore(closed), quiet).Bucket("b", ratelimit.PerDay(10)), "k"))
 		time.Sleep(time.Second)
 		before := tries.Load()
 		time.Sleep(time.Minute)
-		assert.Equal(r, before, tries.Load())
+		assert.Equal(r, before, tries.Load(), "it is not tried for ever")
+	})
+}
+
+func TestAQuietServerWaitsForTheTimeoutOnlyOnce(t *testing.T) {
+	onRig(t, func(r *rig) {
+		b := r.fleet(1, ratelimit.PerSecond(50))[0]
+		r.mute.Store(true)
+		for _, want := range []time.Duration{500 * ms, 25 * ms, 25 * ms} {
+			began := time.Now()
+			b.Allow("k")
+			assert.Equal(r, want, time.Since(began))
+			time.Sleep(3 * time.Second)
+		}
+		r.mend()
+		b.Allow("k")
+		assert.EqualValues(r, 3, r.events[ratelimit.EventFallback].Load())
+	})
+}
+
+func TestServersCountEachOtherOnABucketThatIsRarelyUsed(t *testing.T) {
+	onRig(t, func(r *rig) {
+		var pages, logins []*ratelimit.Bucket
+		for range 4 {
+			l := r.server()
+			pages, logins = append(pages, l.Bucket("pages", ratelimit.PerMinute(600))), append(logins, l.Bucket("logins", ratelimit.PerHour(20)))
+		}
+		r.server().Bucket("of another service", ratelimit.PerDay(1)).Allow("k")
+		for range 2 {
+			for _, b := range pages {
+				b.Allow("k")
+				time.Sleep(6 * time.Minute)
+			}
+		}
+		r.down.Store(true)
+		for _, b := range logins {
+			assert.Equal(r, 5, passing(20, b, "k"))
+		}
+	})
+}
+
+func TestTheFiguresOfAShare(t *testing.T) {
+	onRig(t, func(r *rig) {
+		b := r.fleet(4, ratelimit.PerHour(40))[3]
+		r.down.Store(true)
+		assert.Equal(r, 40-4*3, r.take(b.For("k").Cost(3)).Remaining)
+		tooLarge := r.take(b.For("unused").Cost(11))
+		assert.Equal(r, []any{false, 40, time.Second}, []any{tooLarge.Allowed, tooLarge.Remaining, tooLarge.RetryAfter})
+
+		r.take(b.For("k").Cost(7))
+		batch, err := r.last.TakeBatch(r.Context(), b.For("k"), b.For("k"), b.For("k"))
+		require.NoError(r, err)
+		began := time.Now()
+		for _, d := range batch {
+			time.Sleep(time.Until(began.Add(d.RetryAfter - time.Microsecond)))
+			assert.False(r, b.Allow("k"))
+			time.Sleep(time.Microsecond)
+			assert.True(r, b.Allow("k"))
+		}
+	})
+}
+
+func TestTheOtherSharesOfAChargeEndWithItsWindow(t *testing.T) {
+	onRig(t, func(r *rig) {
+		b := r.fleet(10, ratelimit.PerDay(1000).FixedWindow())[9]
+		r.down.Store(true)
+		require.NoError(r, r.last.Charge(r.Context(), b.For("k").Cost(500)))
+		assert.Equal(r, 24*time.Hour-time.Second, r.take(b.For("k")).RetryAfter)
+	})
+}
+
+func TestAKeysRefillIsTakenOffOnlyOnce(t *testing.T) {
+	onRig(t, func(r *rig) {
+		b := r.fleet(1, ratelimit.PerMinute(600))[0]
+		passing(600, b, "k")
+		r.down.Store(true)
+		for range 50 {
+			time.Sleep(time.Second)
+			require.Equal(r, 10, passing(11, b, "k"))
+		}
+		r.mend()
+		assert.Equal(r, 10, passing(600, b, "k"))
+	})
+	onRig(t, func(r *rig) {
+		servers := r.fleet(5, ratelimit.PerHour(600))
+		r.down.Store(true)
+		for _, b := range servers {
+			passing(200, b, "k")
+		}
+		time.Sleep(12 * time.Minute)
+		r.mend()
+		assert.Equal(r, 480, r.stored(ratelimit.PerHour(600), "k"))
+	})
+}
+
+func TestARefundAroundAnOutageGivesBackWhatItsDrawWasCharged(t *testing.T) {
+	limit := ratelimit.PerDay(1).WithBurst(10_000)
+	for name, c := range map[string]struct {
+		story func(r *rig, b *ratelimit.Bucket, k ratelimit.Draw)
+		used  int
+	}{
+		"its draw is in doubt": {func(r *rig, _ *ratelimit.Bucket, k ratelimit.Draw) {
+			r.mute.Store(true)
+			r.refund(r.take(k.Cost(4000)), k.Cost(3900))
+			time.Sleep(time.Minute)
+		}, 100},
+		"that doubt cannot be resolved, so both are left out": {func(r *rig, _ *ratelimit.Bucket, k ratelimit.Draw) {
+			r.mute.Store(true)
+			d := r.take(k.Cost(4000))
+			r.refund(d, k.Cost(2000))
+			time.Sleep(15 * time.Minute)
+			r.mend()
+			r.refund(d, k.Cost(1900))
+		}, 0},
+		"the refund is in doubt": {func(r *rig, _ *ratelimit.Bucket, k ratelimit.Draw) {
+			d := r.take(k.Cost(4000))
+			r.mute.Store(true)
+			r.refund(d, k.Cost(3900))
+		}, 100},
+		"there are many": {func(r *rig, _ *ratelimit.Bucket, k ratelimit.Draw) {
+			decisions := make([]ratelimit.Decision, 1000)
+			for i := range decisions {
+				decisions[i] = r.take(k)
+			}
+			r.down.Store(true)
+			for _, d := range decisions {
+				r.refund(d, k)
+			}
+		}, 0},
+		"the limit has changed": {func(r *rig, b *ratelimit.Bucket, k ratelimit.Draw) {
+			d := r.take(k.Cost(800))
+			r.down.Store(true)
+			require.NoError(r, b.SetLimit(limit.WithBurst(20_000)))
+			r.refund(d, k.Cost(700))
+		}, 100},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onRig(t, func(r *rig) {
+				b := r.fleet(1, limit)[0]
+				r.take(b.For("k").Cost(5000))
+				c.story(r, b, b.For("k"))
+				r.mend()
+				assert.Equal(r, 5000+c.used, r.stored(limit, "k"))
+			})
+		})
+	}
+}
+
+func TestALateRefundCreatesNoTokens(t *testing.T) {
+	onRig(t, func(r *rig) {
+		b := r.fleet(5, ratelimit.PerHour(600))[4]
+		r.down.Store(true)
+		d := r.take(b.For("k").Cost(100))
+		time.Sleep(25 * time.Minute) // in which half of it refills, at a fifth of the rate
+		r.mend()
+		passed := passing(600, b, "k")
+		r.refund(d, b.For("k").Cost(100))
+		assert.Equal(r, []int{550, 50}, []int{passed, passing(600, b, "k")})
+	})
+	onRig(t, func(r *rig) {
+		b := r.fleet(1, ratelimit.PerSecond(100))[0]
+		ctx, cancel := context.WithCancel(r.Context())
+		for range 300 {
+			go func() { _, _ = r.last.Take(ctx, b.For("k").HoldUpTo(time.Minute)) }()
+		}
+		synctest.Wait()
+		r.down.Store(true)
+		cancel()
+		time.Sleep(time.Minute)
+		r.mend()
+		other := r.server().Bucket("b", ratelimit.PerSecond(100))
+		assert.Equal(r, 100, passing(100, other, "k")+passing(100, b, "k"))
+	})
+}
+
+func TestAStoreThatIsSlowForEachKeyGetsSmallerUpdates(t *testing.T) {
+	onRig(t, func(r *rig) {
+		r.perKey = 10 * ms
+		b := r.server().Bucket("b", ratelimit.PerDay(10))
+		r.down.Store(true)
+		for i := range 1000 {
+			b.Allow(strconv.Itoa(i))
+		}
+		r.mend()
+		time.Sleep(time.Minute)
+		for i := range 1000 {
+			require.Equal(r, 1, r.stored(ratelimit.PerDay(10), strconv.Itoa(i)))
+		}
+	})
+}
+
+func TestAServerThatYieldsKeepsToItsOwnBurstAndStopsWhenTheDeployEnds(t *testing.T) {
+	onRig(t, func(r *rig) {
+		slow, fast := ratelimit.PerMinute(100), ratelimit.PerMinute(1000)
+		next, old := r.server().Bucket("b", slow), r.server().Bucket("b", fast)
+		for range 10 {
+			passing(1, old, "k")
+			passing(1, next, "k")
+		}
+		assert.Equal(r, 80, passing(200, next, "k"))
+		require.NoError(r, old.SetLimit(slow))
+		assert.Zero(r, passing(1, old, "k"))
+		for range 10 {
+			time.Sleep(3 * time.Second)
+			assert.Equal(r, 5, passing(200, next, "k"))
+		}
 	})
 }

@@ -167,11 +167,11 @@ func (s *Server) answerFromRefusals(op engine.Op, steps []engine.Step) bool {
 
 	for i := range steps {
 		if answered && steps[i].Taken > 0 { // by a bucket that counts refused calls
-			s.edit(&call{steps: steps[i : i+1], keys: last.keys[i : i+1]}, func(*engine.Step) bool { return true },
-				func(d *debt, step *engine.Step, now rule.Time) {
-					d.tokens += step.Taken
-					s.debts.lastsUntil(now.Mono + step.Limit.FillTime())
-				})
+			s.edit(&call{steps: steps[i : i+1], keys: last.keys[i : i+1]}, always, func(d *debt, _ int, now rule.Time) bool {
+				d.tokens += steps[i].Taken
+				s.debts.lastsUntil(now.Mono + d.limit.FillTime())
+				return true
+			})
 			s.payDebtsIn(refusalLife)
 		}
 	}

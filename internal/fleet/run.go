@@ -45,8 +45,10 @@ func (s *Server) finish(ctx context.Context, c *call) error {
 		return s.inPieces(ctx, c)
 	}
 	c.story.waited = c.story.waited || c.job.Waited
-	if s.recordLoans(c, err == nil); err == nil {
-		s.keepCopies(c)
+	if err == nil {
+		if s.keepCopies(c); !c.background {
+			s.rivals.note(c, s.elapsed)
+		}
 		return nil
 	}
 
@@ -54,7 +56,7 @@ func (s *Server) finish(ctx context.Context, c *call) error {
 	c.story.cause = err
 	rest := c.piece(nil)
 	switch {
-	case c.writeBack:
+	case c.background:
 		s.recordDebts(rest, c.job.Doubt)
 		return unavailable(err)
 	case errors.Is(err, link.ErrBusy) || s.failsClosed(rest): // if a backlog fell back, a flood would buy extra tokens
@@ -67,7 +69,7 @@ func (s *Server) finish(ctx context.Context, c *call) error {
 
 // piece returns a call with the steps of c at the given indexes, or with all of them for nil.
 func (c *call) piece(indexes []int) *call {
-	p := &call{op: c.op, story: c.story, convert: c.convert, writeBack: c.writeBack, at: indexes}
+	p := &call{op: c.op, story: c.story, convert: c.convert, background: c.background, loan: c.loan, at: indexes}
 	if indexes == nil {
 		p.steps, p.keys = slices.Clone(c.steps), slices.Clone(c.keys)
 	}
@@ -127,14 +129,22 @@ func (s *Server) inPieces(ctx context.Context, c *call) error {
 	return nil
 }
 
-// runAll runs pieces that do not depend on each other, all at once.
-func (s *Server) runAll(ctx context.Context, pieces []*call) (err error) {
-	jobs := make([]*link.Job, len(pieces))
-	for i, p := range pieces {
-		p.prepareJob()
-		jobs[i] = &p.job
+// start sends calls on their way, together. The keys of each must be together too.
+func (s *Server) start(calls []*call) {
+	if len(calls) == 0 {
+		return
+	}
+	jobs := make([]*link.Job, len(calls))
+	for i, c := range calls {
+		c.prepareJob()
+		jobs[i] = &c.job
 	}
 	s.link.Start(jobs...)
+}
+
+// runAll runs pieces that do not depend on each other, all at once.
+func (s *Server) runAll(ctx context.Context, pieces []*call) (err error) {
+	s.start(pieces)
 	for _, p := range pieces {
 		err = cmp.Or(err, s.finish(ctx, p))
 	}
@@ -168,12 +178,10 @@ func (s *Server) inOrder(ctx context.Context, pieces []*call) (err error) {
 		}
 	}
 	if undo.steps != nil {
+		s.boundRefunds(undo)
 		_ = s.run(context.WithoutCancel(ctx), undo) // a refund that is lost errs on the strict side
 	}
 	if err != nil {
-		for _, p := range pieces[done+1:] {
-			s.recordLoans(p, false)
-		}
 		return err
 	}
 	for _, p := range pieces[done:] {

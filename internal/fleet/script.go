@@ -22,19 +22,27 @@ import (
 //
 //	argument  seq, the marker's life in ms, keys (uint16), terms (uint16), the terms, the steps
 //	terms     the rate as it is stored, n, tick, the deepest debt, the cost (time, slack),
-//	          three numbers that depend on the operation, flags (byte)
-//	          for a draw: the most that may be in use (time, slack), the hold
-//	          for a refund: the receipt's until, slack and from
+//	          six numbers that depend on the operation, flags (byte)
+//	          for a draw: the most that may be in use (time, slack), the hold, the horizon,
+//	          the tokens to lend, and the most that may then be on loan
+//	          for a refund: the receipt's until, slack and from, 0, the loan to settle, and its second
 //	step      operation (byte), then as uint16: the steps after it in its call, its terms,
 //	          its key, and the key that it formerly had or 0; all counted from 1
-//	reply     seq, the time in µs, a checksum of what was written,
-//	          a byte for each call that is 1 if it was left out, 56 bytes for each key
-type script struct{ link *link.Link }
+//	reply     seq, the time in µs, a checksum of what was written, a fate for each call (byte),
+//	          56 bytes for each key, and for each that has loans: which it is (uint16) and those
+type script struct{}
 
 // The flags of a step's terms.
 const (
 	flagCountRefused = 1 << iota
 	flagShadow
+)
+
+// What the script did with a call.
+const (
+	fateDone    = iota
+	fateHard    // it needs Update
+	fateClaimed // another server is about to change one of its keys through Update
 )
 
 const checksumBase = 1 << 32
@@ -44,9 +52,7 @@ func (script) Version() int { return 1 }
 // suitsScript reports whether the script may be able to decide c.
 func (c *call) suitsScript() bool {
 	for i := range c.steps {
-		s, k := &c.steps[i], &c.keys[i]
-		queues := c.op.Draws() && (s.Ahead > 0 || s.Hold > 0 && s.Keep > 0 && s.Limit.Window)
-		if queues || s.Limit.Burst == 0 || k.direct || k.want > 0 || k.settle.tokens > 0 {
+		if s := &c.steps[i]; s.Ahead > 0 && c.op.Draws() || s.Limit.Burst == 0 {
 			return false
 		}
 	}
@@ -55,21 +61,23 @@ func (c *call) suitsScript() bool {
 
 // terms are what the script needs to know of a step. Steps mostly have the same.
 type terms struct {
-	limit            *engine.Limit
-	cost, keep, hold int64
-	receipt          rule.Receipt
-	op               engine.Op
+	limit                     *engine.Limit
+	under                     *rule.Rate
+	cost, keep, hold, horizon int64
+	receipt                   rule.Receipt
+	loan                      booking
+	op                        engine.Op
 }
 
-func (sc script) Encode(seq int64, count int, jobs []*link.Job) []byte {
-	known := make([]terms, 0, 8)
+func (script) Encode(seq int64, life time.Duration, count int, jobs []*link.Job) []byte {
+	known := make([]terms, 0, 4)
 	steps := make([]byte, 0, 9*max(count, len(jobs)))
 	for _, j := range jobs {
 		c := j.Task.(*call)
 		former := len(c.steps)
 		for i := range c.steps {
 			s := &c.steps[i]
-			t := terms{s.Limit, s.Cost, s.Keep, s.Hold, s.Receipt, c.op}
+			t := terms{s.Limit, c.keys[i].under, s.Cost, s.Keep, s.Hold, s.Horizon(), s.Receipt, c.loan, c.op}
 			recent := max(len(known)-16, 0)
 			at := recent + slices.Index(known[recent:], t)
 			if at < recent {
@@ -82,7 +90,7 @@ func (sc script) Encode(seq int64, count int, jobs []*link.Job) []byte {
 			steps = appendShorts(append(steps, byte(c.op)), len(c.steps)-1-i, at+1, j.Slot(i)+1, formerly)
 		}
 	}
-	b := rule.AppendNumbers(make([]byte, 0, 20+97*len(known)+len(steps)), seq, sc.link.MarkerLife().Milliseconds())
+	b := rule.AppendNumbers(make([]byte, 0, 20+121*len(known)+len(steps)), seq, life.Milliseconds())
 	b = appendShorts(b, count, len(known))
 	for i := range known {
 		b = known[i].append(b)
@@ -98,18 +106,23 @@ func appendShorts(b []byte, numbers ...int) []byte {
 }
 
 func (t *terms) append(b []byte) []byte {
-	r := &t.limit.Rate
+	r, burst, horizon := &t.limit.Rate, t.limit.Burst, t.horizon
+	if t.under != nil {
+		r, horizon = t.under, 0 // a wait at that rate is not the step's own
+	}
 	b = r.AppendSpan(rule.AppendNumbers(r.Append(b), r.N, r.Tick/rule.Micro, r.Deepest()/rule.Micro), t.cost)
+	bound := pool(r)
 	switch {
 	case t.op == engine.Refund:
-		b = rule.AppendNumbers(b, microsUp(t.receipt.Until), t.receipt.Slack, microsUp(t.receipt.From))
+		b, bound = rule.AppendNumbers(b, microsUp(t.receipt.Until), t.receipt.Slack, microsUp(t.receipt.From)), t.loan.madeAt/int64(time.Second)
 	case t.op == engine.Charge || t.cost == 0:
 		b = rule.AppendNumbers(b, math.MaxInt64, 0, 0) // always has room
-	case t.cost+t.keep > r.Burst:
+	case t.cost+t.keep > burst:
 		b = rule.AppendNumbers(b, math.MinInt64, 0, 0) // never has
 	default:
-		b = rule.AppendNumbers(r.AppendSpan(b, r.Burst-t.cost-t.keep), t.hold/rule.Micro)
+		b = rule.AppendNumbers(r.AppendSpan(b, burst-t.cost-t.keep), t.hold/rule.Micro)
 	}
+	b = rule.AppendNumbers(b, horizon/rule.Micro, t.loan.tokens, bound)
 	var flags byte
 	if t.limit.Bucket.CountRefused {
 		flags |= flagCountRefused
@@ -126,40 +139,64 @@ var errDisagree = errors.New("the store's script and the limiter came to differe
 
 func (script) Decode(reply []byte, count int, jobs []*link.Job) (skipped []*link.Job, err error) {
 	const head = 24
-	if len(reply) != head+len(jobs)+count*rule.PlainSize {
+	if len(reply) < head+len(jobs) {
 		return nil, errDisagree
 	}
-	now, checksum := rule.Number(reply[8:])*rule.Micro, rule.Number(reply[16:])
-	leftOut, values := reply[head:][:len(jobs)], reply[head+len(jobs):]
-	sheet := link.Sheet{Values: make([][]byte, count), TTLs: make([]time.Duration, count)}
-	for i := range sheet.Values {
-		if value := values[i*rule.PlainSize:][:rule.PlainSize]; [rule.PlainSize]byte(value) != [rule.PlainSize]byte{} {
-			sheet.Values[i] = value
-		}
+	now, checksum, fates := rule.Number(reply[8:])*rule.Micro, rule.Number(reply[16:]), reply[head:][:len(jobs)]
+	sheet := link.Sheet{Values: valuesIn(reply[head+len(jobs):], count), TTLs: make([]time.Duration, count)}
+	if sheet.Values == nil {
+		return nil, errDisagree
 	}
 	for i, j := range jobs {
-		if leftOut[i] != 0 {
-			skipped = append(skipped, j)
+		if fates[i] != fateDone {
+			skipped, j.Scripted = append(skipped, j), fates[i] == fateClaimed
 			continue
 		}
 		// Only one reply of a trip is decoded, so there is no need for a copy of the steps.
 		c := j.Task.(*call)
-		c.decided = c.steps
-		c.decide(c.steps, nil, now, sheet.For(j))
+		c.decided, c.sightings = c.steps, c.decide(c.steps, now, sheet.For(j))
 	}
-	var sum int64
+	if checksumOf(&sheet) == checksum {
+		return skipped, nil
+	}
+	for _, j := range jobs {
+		for i, steps := 0, j.Task.(*call).steps; i < len(steps); i++ {
+			steps[i] = steps[i].Request() // for the fallback to decide anew
+		}
+	}
+	return nil, errDisagree
+}
+
+// valuesIn returns the values at the end of a reply, or nil if that is not in its format.
+func valuesIn(b []byte, count int) [][]byte {
+	const loanEntry = 2 + rule.LoansSize
+	if extra := len(b) - count*rule.PlainSize; extra < 0 || extra%loanEntry != 0 {
+		return nil
+	}
+	values := make([][]byte, count)
+	for i := range values {
+		if value := b[i*rule.PlainSize:][:rule.PlainSize]; [rule.PlainSize]byte(value) != [rule.PlainSize]byte{} {
+			values[i] = value
+		}
+	}
+	for entry := range slices.Chunk(b[count*rule.PlainSize:], loanEntry) {
+		i := int(binary.LittleEndian.Uint16(entry)) - 1
+		if i < 0 || i >= count {
+			return nil
+		}
+		values[i] = slices.Concat(values[i], entry[2:])
+	}
+	return values
+}
+
+func checksumOf(sheet *link.Sheet) (sum int64) {
 	for i, ttl := range sheet.TTLs {
 		if value := sheet.Values[i]; ttl > 0 {
+			if len(value) == rule.PlainSize+rule.LoansSize {
+				sum += rule.Number(value[rule.PlainSize+8:]) + rule.Number(value[rule.PlainSize+16:])
+			}
 			sum = (sum + rule.Number(value) + rule.Number(value[8:])) % checksumBase
 		}
 	}
-	if sum != checksum {
-		for _, j := range jobs {
-			for i, steps := 0, j.Task.(*call).steps; i < len(steps); i++ {
-				steps[i] = steps[i].Request() // for the fallback to decide anew
-			}
-		}
-		return nil, errDisagree
-	}
-	return skipped, nil
+	return sum
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/key"
 	"github.com/ratelimit/ratelimit/internal/link"
+	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
 // ErrUnavailable is wrapped by the error of a call that the store did not decide.
@@ -52,8 +53,7 @@ type Server struct {
 	debts    debts
 	loans    loans
 	refusals refusals
-
-	deciding sync.Mutex // held while a call is decided in an outage
+	rivals   rivals
 
 	telling sync.Mutex // guards told
 	told    error      // the cause of the outage that events has heard of, or nil
@@ -67,7 +67,7 @@ func New(store link.Store, memory *engine.Engine, maxKeys int, events Events) *S
 	s.spareCalls.New = func() any { return new(call) }
 	s.debts.most = min(maxKeys, maxDebts)
 	s.listener = link.Listener{Changed: s.linkChanged, Waiting: s.hasDebts}
-	s.link.UseScript(script{s.link})
+	s.link.UseScript(script{})
 	s.link.Listen(&s.listener)
 	return s
 }
@@ -84,7 +84,7 @@ type BucketSettings struct {
 type bucket struct {
 	BucketSettings
 	servers atomic.Int64 // that use it, or 0 if that is not known
-	askedAt atomic.Int64 // when the census last looked, on Server.elapsed; 0 if it never has
+	mark    filter       // stands for its owner in the census
 }
 
 // Declare adds a bucket. Buckets come in the order of their indexes.
@@ -92,7 +92,9 @@ func (s *Server) Declare(settings BucketSettings) {
 	s.declaring.Lock()
 	defer s.declaring.Unlock()
 	s.link.Own(settings.Owner)
-	s.buckets.Store(new(append(*s.buckets.Load(), &bucket{BucketSettings: settings})))
+	b := &bucket{BucketSettings: settings, mark: filterOf(s.link.Sum("", key.Key{First: settings.Owner}))}
+	s.buckets.Store(new(append(*s.buckets.Load(), b)))
+	s.census.askedAt.Store(0)
 }
 
 func (s *Server) bucketOf(limit *engine.Limit) *bucket {
@@ -129,16 +131,18 @@ func (s *Server) Apply(ctx context.Context, op engine.Op, steps []engine.Step) e
 		return nil
 	}
 	began, c := s.elapsed(), s.newCall(op, steps)
-	s.census.note(s, steps, began)
+	s.census.note(s, began)
 	if err := s.payDebtsOf(ctx, c); err != nil {
 		return err
 	}
-	if s.prepareLoans(c) {
-		ctx = context.WithoutCancel(ctx) // or the loan in the reply would be lost
+	if op == engine.Refund {
+		s.boundRefunds(c)
 	}
-	changes := s.refusals.changesTo(steps)
+	s.rivals.recall(c, began)
+	changes, dealings := s.refusals.changesTo(steps), s.startLoans(c)
 	err := s.run(ctx, c)
-	if err == nil {
+	if s.finishLoans(ctx, dealings); err == nil {
+		s.updateAccounts(c)
 		copy(steps, c.decided)
 	}
 	s.noteChanges(op, steps)
@@ -160,14 +164,16 @@ type call struct {
 	story *story      // shared with the calls that it is split into
 	job   link.Job
 
-	convert   bool // a Peek that puts its keys under their limits, for the end of a refused chain
-	writeBack bool // of use that has been decided already
+	convert    bool // a Peek that puts its keys under their limits, for the end of a refused chain
+	background bool // a write-back, or a dealing in loans: it changes no limit and never falls back
+
+	loan booking // for a call of one step that borrows tokens, or settles a loan
 
 	at []int // for a piece of another call: the index there of each step
 
 	// What it came to.
-	decided  []engine.Step
-	borrowed []int64 // for each step, or nil
+	decided   []engine.Step
+	sightings []sighting
 
 	own   story
 	names []string // room for job.Keys
@@ -177,9 +183,13 @@ type call struct {
 type storedKey struct {
 	name, formerly string
 
-	settle     loan  // to give back
-	want, keep int64 // tokens to borrow, and those that must then be left
-	direct     bool  // the script is known not to handle this key
+	// These are for a key that has a rival; see rivals.go.
+	mayYield bool
+	under    *rule.Rate
+
+	// busyUntil is set in an outage. It is when the key would have had all of its tokens back
+	// without this step, on the store's clock.
+	busyUntil int64
 }
 
 // A story is what happened to a call on its way.
@@ -193,7 +203,7 @@ func (s *Server) recycle(c *call) {
 	if c.job.Recycle() {
 		clear(c.steps)
 		clear(c.keys)
-		c.decided, c.borrowed, c.own = nil, nil, story{}
+		c.decided, c.sightings, c.own = nil, nil, story{}
 		s.spareCalls.Put(c)
 	}
 }

@@ -20,6 +20,7 @@ type attempt struct {
 
 	// These are guarded by the link's lock.
 	deadline time.Duration // on the link's watch
+	sentAt   time.Duration // when its last command was sent
 	sent     bool          // the store has a connection, as far as is known
 	signals  bool          // the store has called Connecting
 }
@@ -43,10 +44,20 @@ func (a *attempt) signal(sent bool) {
 	if a.sent && a.signals && !sent { // the store goes on to another command, so the last was answered
 		l.heard(a.trip.lane.node)
 	}
-	a.sent, a.signals, a.deadline = sent, true, l.watch.now()+l.timeout
+	a.sent, a.signals, a.sentAt = sent, true, l.watch.now()
+	a.deadline = a.sentAt + l.patience(a.trip.lane.node)
 	if !sent && a.trip.lane.node.err == nil {
 		a.deadline += setUpTime
 	}
+}
+
+// patience returns how long n may be silent. A node that was down when last tried gets
+// little more than it used to need, so that a quiet server's calls do not each wait the timeout.
+func (l *Link) patience(n *node) time.Duration {
+	if n.err == nil {
+		return l.timeout
+	}
+	return min(max(setUpTrips*n.roundTrip, 25*time.Millisecond), l.timeout)
 }
 
 // begin returns a new attempt at t. If the trip's node has gone down, it fails t and returns nil.
@@ -61,7 +72,7 @@ func (l *Link) begin(t *trip) *attempt {
 	if t.attempts++; t.attempts == 1 {
 		t.since = now
 	}
-	a := &attempt{link: l, trip: t, deadline: now + l.timeout, sent: true}
+	a := &attempt{link: l, trip: t, deadline: now + l.patience(n), sentAt: now, sent: true}
 	a.ctx, a.cancel = context.WithCancel(context.WithValue(context.Background(), attemptKey{}, a))
 	l.attempts[a] = struct{}{}
 	return a
@@ -86,7 +97,7 @@ func (l *Link) giveUp(a *attempt) {
 // progress notes that the store has answered some part of a.
 func (l *Link) progress(a *attempt) {
 	l.heard(a.trip.lane.node)
-	a.deadline = max(a.deadline, l.watch.now()+l.timeout)
+	a.deadline = max(a.deadline, l.watch.now()+l.patience(a.trip.lane.node))
 }
 
 // mayRetry reports whether to send a trip again after the attempt a ended in err. If not,
@@ -118,7 +129,7 @@ const maxAttempts = 1000
 
 // canRepeat reports whether the store would see that another attempt at t is a repeat.
 func (l *Link) canRepeat(t *trip) bool {
-	return !slices.ContainsFunc(t.parts, func(p *part) bool { return p.doubt && (p.seq == 0 || !l.markerHolds(t.began)) })
+	return !slices.ContainsFunc(t.parts, func(p *part) bool { return p.doubt && (p.seq == 0 || !markerHolds(t.began, l.markerLife(t.lane.node))) })
 }
 
 // isBroken reports whether err is about the connection, and so not an answer.
@@ -130,11 +141,15 @@ func isBroken(err error) bool {
 // overdue deals with an attempt that has had no answer by its deadline.
 func (l *Link) overdue(a *attempt) {
 	t, n := a.trip, a.trip.lane.node
-	err := silence(l.timeout)
-	l.giveUp(a)
+	var err error = silence(l.timeout)
+	if l.giveUp(a); !t.lane.scripted { // the store may be slow for each key
+		t.lane.mostKeys = min(t.lane.mostKeys, max(t.keys/2, minTripKeys))
+	}
 	switch {
-	case l.watch.elapsed-n.heardAt >= l.timeout:
+	case l.watch.elapsed-n.heardAt >= l.timeout || n.err != nil:
 		l.goDown(n, err, l.Group(t.parts[0].keys[0]))
+	case l.watch.elapsed-t.since >= maxQueueTime && t.resent:
+		err = ErrBusy
 	case l.canRepeat(t): // the node answers others, so this connection alone has gone silent
 		t.resent = true
 		go func() {

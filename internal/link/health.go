@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -16,7 +17,8 @@ type node struct {
 	script  lane
 	updates [updateLanes]lane
 
-	heardAt time.Duration // its last answer, on the link's watch
+	heardAt   time.Duration // its last answer, on the link's watch
+	roundTrip time.Duration // a recent average
 
 	err     error   // why it is down, or nil
 	group   string  // one that it held when it went down
@@ -25,6 +27,10 @@ type node struct {
 	// refusing makes its jobs fail at once. It ends when the probes of an idle link stop,
 	// so that the next job tries the node itself.
 	refusing bool
+}
+
+func (n *node) noteRoundTrip(took time.Duration) {
+	n.roundTrip = (7*cmp.Or(n.roundTrip, took) + took) / 8
 }
 
 func (n *node) lanes(yield func(*lane) bool) {
@@ -41,7 +47,7 @@ func (l *Link) node(name string) *node {
 	if n == nil {
 		n = &node{name: name, heardAt: math.MinInt64 / 2}
 		for ln := range n.lanes {
-			ln.node = n
+			ln.node, ln.mostKeys = n, maxTripKeys
 		}
 		n.script.scripted, l.nodes[name] = true, n
 	}

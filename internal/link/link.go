@@ -50,10 +50,12 @@ type Script interface {
 	Version() int
 
 	// Encode returns the argument of a run for jobs, whose keys are the first count of the
-	// run's. The next is the trip's marker, unless seq is 0. A reply starts with seq.
-	Encode(seq int64, count int, jobs []*Job) []byte
+	// run's. The next is the trip's marker, unless seq is 0. It lasts for life, and holds
+	// the reply, which starts with seq.
+	Encode(seq int64, life time.Duration, count int, jobs []*Job) []byte
 
 	// Decode gives jobs their results from a reply, and returns those that the script left out.
+	// They are sent again, through Update if Decode has cleared their Scripted.
 	Decode(reply []byte, count int, jobs []*Job) (skipped []*Job, err error)
 }
 
@@ -97,14 +99,14 @@ type Link struct {
 	listeners    []weak.Pointer[Listener]
 }
 
-// A Listener is told of outages. A link does not keep it alive.
+// A Listener is told of outages. A link keeps it alive only while it is waiting.
 type Listener struct {
 	// Changed is called, on another goroutine, after a node has gone down or come back, or
 	// the cause of its outage has changed.
 	Changed func()
 
 	// Waiting reports whether the listener has something to send once the store is back.
-	// It must be quick, and must not call the link. It may be nil.
+	// It must be quick, and must not call the link.
 	Waiting func() bool
 }
 

@@ -40,11 +40,17 @@ func (m *marker) name(l *Link, p *part, whole bool) string {
 	return m.whole
 }
 
-// MarkerLife returns how long the store must keep a trip's marker.
-func (l *Link) MarkerLife() time.Duration { return max(10*time.Second, 4*l.timeout) }
+// markerLife returns how long a node must keep a trip's marker. A store of one piece has only
+// a few for each server, so they can outlast most outages. Any other has them in each group.
+func (l *Link) markerLife(n *node) time.Duration {
+	if n.name == "" {
+		return max(15*time.Minute, 4*l.timeout)
+	}
+	return max(10*time.Second, 4*l.timeout)
+}
 
 // markerHolds reports whether the marker of a trip that began at the given time is surely still there.
-func (l *Link) markerHolds(began time.Time) bool { return time.Since(began) < l.MarkerLife()*3/4 }
+func markerHolds(began time.Time, life time.Duration) bool { return time.Since(began) < life*3/4 }
 
 func markerValue(seq int64, run int) []byte { return rule.AppendNumbers(nil, seq, int64(run)) }
 
@@ -60,8 +66,19 @@ type Doubt struct {
 	marker string // "" if there is no way to tell
 	seq    int64
 	began  time.Time
-	void   atomic.Bool // they are known to have had no effect
+	life   time.Duration // of the marker
+	fate   atomic.Int32  // once it is known
 }
+
+// A Fate is what became of the jobs of a [Doubt].
+type Fate = int32
+
+// The fates.
+const (
+	Unknown Fate = iota // it is too late to tell
+	Void                // they have had no effect, and will have none
+	Done                // they have taken effect
+)
 
 var unknowable = new(Doubt)
 
@@ -69,25 +86,27 @@ func (l *Link) newDoubt(t *trip, p *part) *Doubt {
 	if p.seq == 0 {
 		return unknowable
 	}
-	return &Doubt{marker: p.keys[p.count], seq: p.seq, began: t.began}
+	return &Doubt{marker: p.keys[p.count], seq: p.seq, began: t.began, life: l.markerLife(t.lane.node)}
 }
 
-// IsVoid reports whether the jobs of d had no effect, and makes sure that they will have none
-// later. It is false if it is too late to tell. An error means that the store gave no answer.
-func (l *Link) IsVoid(ctx context.Context, d *Doubt) (bool, error) {
-	if d.void.Load() || d.marker == "" || !l.markerHolds(d.began) {
-		return d.void.Load(), nil
+// Resolve asks the store what became of the jobs of d. An error means that it gave no answer.
+func (l *Link) Resolve(ctx context.Context, d *Doubt) (Fate, error) {
+	if d.fate.Load() != Unknown || !markerHolds(d.began, d.life) {
+		return d.fate.Load(), nil
 	}
 	j := &Job{Keys: []string{d.marker}, Task: TaskFunc(func(_ int64, marker Values) func() {
-		if seq, _ := readMarker(marker.Get(0)); seq == d.seq || !l.markerHolds(d.began) {
+		switch seq, _ := readMarker(marker.Get(0)); {
+		case seq == d.seq:
+			return func() { d.fate.Store(Done) }
+		case !markerHolds(d.began, d.life):
 			return nil
 		}
-		marker.Set(0, markerValue(d.seq+1, 0), l.MarkerLife())
-		return func() { d.void.Store(true) }
+		marker.Set(0, markerValue(d.seq+1, 0), d.life) // stops an attempt that is still on its way
+		return func() { d.fate.Store(Void) }
 	})}
 	l.Start(j)
 	if err := l.Wait(ctx, j); err != nil && !errors.Is(err, ErrNotTogether) {
-		return false, err
+		return Unknown, err
 	}
-	return d.void.Load(), nil
+	return d.fate.Load(), nil
 }

@@ -3,9 +3,9 @@ package link
 import (
 	"context"
 	"crypto/rand"
-	"slices"
+	"errors"
+	"os"
 	"time"
-	"weak"
 )
 
 const (
@@ -24,6 +24,8 @@ type prober struct {
 	nextAt   time.Duration
 	rounds   int
 	answered bool // a probe has come back
+
+	waiting []*Listener // kept alive, so that a limiter which is dropped still writes back
 }
 
 func (l *Link) startProbing(n *node) {
@@ -43,11 +45,13 @@ func (n *node) stopProbing() {
 
 func (l *Link) keepProbing(n *node, now time.Duration) {
 	p := n.probing
-	waiting := func(ref weak.Pointer[Listener]) bool {
-		listener := ref.Value()
-		return listener != nil && listener.Waiting != nil && listener.Waiting()
+	p.waiting = p.waiting[:0]
+	for _, ref := range l.listeners {
+		if listener := ref.Value(); listener != nil && listener.Waiting() {
+			p.waiting = append(p.waiting, listener)
+		}
 	}
-	if now-l.usedAt > probeFor && !slices.ContainsFunc(l.listeners, waiting) {
+	if now-l.usedAt > probeFor && (len(p.waiting) == 0 || errors.Is(n.err, os.ErrClosed)) {
 		n.stopProbing()
 		return
 	}
@@ -63,7 +67,7 @@ func (l *Link) keepProbing(n *node, now time.Duration) {
 	p.nextAt, p.rounds = now+probePause, p.rounds+1
 	for range probes {
 		// A probe holds a connection while it waits, so only now and then does one wait for a slow set-up.
-		patience := l.probeTime()
+		patience := l.probeTime(n)
 		if p.rounds%8 == 0 {
 			patience += setUpTime
 		}
@@ -72,20 +76,26 @@ func (l *Link) keepProbing(n *node, now time.Duration) {
 }
 
 // probeTime is how quick a probe must be to end an outage.
-func (l *Link) probeTime() time.Duration { return max(l.timeout, defaultTimeout) }
+func (l *Link) probeTime(n *node) time.Duration {
+	return max(l.timeout, defaultTimeout, min(setUpTrips*n.roundTrip, setUpTime))
+}
+
+// setUpTrips is about how many round trips a new connection and a probe on it take.
+const setUpTrips = 8
 
 func (l *Link) probe(n *node, p *prober, key string, patience time.Duration) {
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(p.ctx, patience)
 	defer cancel()
-	err := l.store.Update(ctx, []string{key}, func(time.Time, [][]byte) []Write {
+	err := l.callUpdate(ctx, []string{key}, func(time.Time, [][]byte) []Write {
 		return []Write{{Value: []byte("probe"), TTL: time.Second}}
 	})
-	if err == nil && time.Since(began) > l.probeTime() {
-		err = silence(l.timeout)
-	}
+	took := time.Since(began)
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if err == nil && took > l.probeTime(n) {
+		err = silence(l.timeout)
+	}
 	if n.probing != p {
 		return
 	}

@@ -10,7 +10,7 @@ import (
 const (
 	// scriptWorkers is the most script trips that are under way to one node. A go-redis
 	// client has at least 10 connections, and the application needs some too.
-	scriptWorkers = 10
+	scriptWorkers = 8
 
 	// To a node that answers within nearby, fewer and larger trips carry more.
 	nearby, nearWorkers = time.Millisecond, 2
@@ -41,7 +41,7 @@ type lane struct {
 	rounds  map[string]int64 // the next round of each group
 	arrived int64
 
-	roundTrip time.Duration // a recent average
+	mostKeys int // of a trip through Update; it shrinks when one takes too long
 
 	workers int
 	idle    int       // those of the workers that are about to take a trip
@@ -123,7 +123,7 @@ func (ln *lane) mostWorkers() int {
 	switch {
 	case !ln.scripted:
 		return 1
-	case ln.roundTrip < nearby:
+	case ln.node.roundTrip < nearby:
 		return nearWorkers
 	}
 	return scriptWorkers
@@ -154,7 +154,7 @@ func (l *Link) work(ln *lane) {
 
 // nextTrip takes the first jobs out of the queue. It returns nil if there are none.
 func (l *Link) nextTrip(ln *lane) *trip {
-	most := maxTripKeys
+	most := ln.mostKeys
 	if ln.scripted {
 		// With several trips under way, the store works on one while this process works on another.
 		// A far store gets a spare worker, so that a job seldom waits a round trip for one.

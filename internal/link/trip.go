@@ -1,10 +1,8 @@
 package link
 
 import (
-	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 )
 
@@ -68,7 +66,7 @@ func (t *trip) pack(l *Link) {
 			p.seq, p.keys = t.marker.seq, append(p.keys, t.marker.name(l, p, t.lane.node.name == ""))
 		}
 		if t.lane.scripted {
-			p.arg = l.script.Encode(p.seq, p.count, p.jobs)
+			p.arg = l.script.Encode(p.seq, l.markerLife(t.lane.node), p.count, p.jobs)
 		}
 	}
 }
@@ -157,10 +155,11 @@ func (l *Link) sort(a *attempt, results []result) (done []int, err error) {
 		}
 	}
 	if done != nil {
-		l.heard(t.lane.node)
-		t.lane.roundTrip += (t.lane.node.heardAt - t.since - t.lane.roundTrip) / 8
-		t.since = t.lane.node.heardAt
-		l.setCause(t.lane.node, nil)
+		n := t.lane.node
+		l.heard(n)
+		n.noteRoundTrip(n.heardAt - a.sentAt)
+		t.since = n.heardAt
+		l.setCause(n, nil)
 	}
 	return done, err
 }
@@ -172,7 +171,9 @@ func (p *part) isDeclined(err error) bool {
 
 // release ends a trip that has no parts left.
 func (t *trip) release() {
-	t.lane.flying -= t.keys
+	if t.lane.flying -= t.keys; t.keys >= t.lane.mostKeys {
+		t.lane.mostKeys = min(t.lane.mostKeys+1, maxTripKeys)
+	}
 	t.lane.markers = append(t.lane.markers, t.marker)
 }
 
@@ -221,7 +222,7 @@ func (l *Link) deliver(t *trip, p *part, r result) {
 	}
 	for _, j := range p.jobs {
 		if j.straggles = j.straggles || t.resent; len(skipped) > 0 && j == skipped[0] {
-			skipped, j.Scripted = skipped[1:], false
+			skipped = skipped[1:]
 			l.enqueue(j)
 			continue
 		}
@@ -243,95 +244,4 @@ func (l *Link) byScript(a *attempt, parts []*part) []result {
 		results[i] = result{err: errs[i], reply: replies[i]}
 	}
 	return results
-}
-
-// maxUpdates is the most Update calls that one trip has under way.
-const maxUpdates = 8
-
-func (l *Link) byUpdate(a *attempt, parts []*part) []result {
-	results := make([]result, len(parts))
-	if len(parts) == 1 {
-		results[0] = l.update(a, parts[0])
-		return results
-	}
-	var wg sync.WaitGroup
-	for first := range min(len(parts), maxUpdates) {
-		wg.Go(func() {
-			for i := first; i < len(parts); i += maxUpdates {
-				results[i] = l.update(a, parts[i])
-			}
-		})
-	}
-	wg.Wait()
-	return results
-}
-
-// update carries out the jobs of p in one Update of the store.
-func (l *Link) update(a *attempt, p *part) result {
-	r, wrote := result{err: errNoChange}, false
-	err := l.store.Update(a.ctx, p.keys, func(now time.Time, values [][]byte) []Write {
-		if r = (result{err: errNoChange}); len(values) != len(p.keys) {
-			return nil
-		}
-		l.mu.Lock()
-		l.progress(a)
-		runs, late := len(p.runs), l.watch.now()-a.trip.since > maxQueueTime
-		l.mu.Unlock()
-		if p.seq != 0 {
-			switch seq, run := readMarker(values[p.count]); {
-			case seq == p.seq && run < runs:
-				r = result{run: run} // an earlier attempt took effect
-				return nil
-			case seq >= p.seq:
-				r.err = context.Canceled // the trip has ended
-				return nil
-			}
-		}
-		if wrote && late { // one conflict has followed another
-			r.err = ErrBusy
-			return nil
-		}
-		keeps, writes := p.change(now, values)
-
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if r.err = a.ctx.Err(); r.err != nil {
-			return nil
-		}
-		if r.run, p.runs = len(p.runs), append(p.runs, keeps); writes != nil && !p.doubt {
-			p.doubt, wrote = true, true
-		}
-		if writes != nil && p.seq != 0 {
-			writes = append(writes, Write{Index: p.count, Value: markerValue(p.seq, r.run), TTL: l.MarkerLife()})
-		}
-		return writes
-	})
-	if err != nil {
-		r.err = err
-	}
-	if wrote && p.isDeclined(r.err) {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		p.doubt = false
-	}
-	return r
-}
-
-var errNoChange = errors.New("the store's Update did not call change with a value for each key")
-
-// change runs the tasks of p in turn.
-func (p *part) change(now time.Time, values [][]byte) (keeps []func(), writes []Write) {
-	sheet := Sheet{slices.Clone(values[:p.count]), make([]time.Duration, p.count)}
-	at := now.Truncate(time.Microsecond).UnixNano()
-	for _, j := range p.jobs {
-		if keep := j.Task.Change(at, sheet.For(j)); keep != nil {
-			keeps = append(keeps, keep)
-		}
-	}
-	for i, ttl := range sheet.TTLs {
-		if ttl > 0 {
-			writes = append(writes, Write{Index: i, Value: sheet.Values[i], TTL: ttl})
-		}
-	}
-	return keeps, writes
 }

@@ -92,6 +92,19 @@ func (r Receipt) Shift(d int64) Receipt {
 	return r
 }
 
+// Covers returns the most tokens that r would give back now, rounded up.
+func (r Receipt) Covers(limit *Rate, now Time) int64 {
+	t := limit.time(now)
+	switch {
+	case t < r.From || t >= r.Until:
+		return 0
+	case limit.Window || r.Until == Unconditional.Until:
+		return MaxTokens
+	}
+	whole, part := limit.tokens(limit.used(r.Until-t, r.Slack))
+	return whole + min(part, 1)
+}
+
 // Receipt returns the receipt of the draw that left the key with f.
 func (f *Figures) Receipt(limit *Rate) Receipt {
 	lasts := f.Reset

@@ -50,7 +50,7 @@ func GCD(a, b int64) int64 {
 }
 
 // FillTime returns how long an empty key takes to get all of its tokens back.
-func (r *Rate) FillTime() int64 { return r.span(r.Burst, 0).ticks * r.Tick }
+func (r *Rate) FillTime() int64 { return r.Span(r.Burst) }
 
 // Deepest returns the longest that a key in debt can take to get all of its tokens back.
 func (r *Rate) Deepest() int64 { return r.deepest * r.Tick }
@@ -80,6 +80,14 @@ func (r *Rate) clock(now *Time) (t, into int64) {
 	}
 	return t, into
 }
+
+// Outranks reports whether r refills in the same way as o, and is faster, or as fast with a larger burst.
+func (r *Rate) Outranks(o *Rate) bool {
+	return r.Tick == o.Tick && (r.fasterThan(o) || !o.fasterThan(r) && r.Burst > o.Burst)
+}
+
+// Span returns the time that tokens take to come back.
+func (r *Rate) Span(tokens int64) int64 { return r.span(tokens, 0).ticks * r.Tick }
 
 func (r *Rate) fasterThan(o *Rate) bool {
 	rHi, rLo := bits.Mul64(uint64(r.N), uint64(o.D*o.Tick))

@@ -14,7 +14,7 @@ const Micro = int64(time.Microsecond)
 // The sizes of the parts of a stored value, in bytes.
 const (
 	PlainSize = 56 // a state and its rate, which every value starts with
-	loansSize = 24
+	LoansSize = 24 // what follows if the key has loans
 	rateSize  = 32
 )
 
@@ -36,13 +36,13 @@ type Record struct {
 func Decode(value []byte, limit *Rate, clock int64) Record {
 	none := Record{Now: Time{Mono: clock, Steady: clock}}
 	extra := len(value) - PlainSize
-	if extra != 0 && extra != loansSize && extra != rateSize && extra != loansSize+rateSize {
+	if extra != 0 && extra != LoansSize && extra != rateSize && extra != LoansSize+rateSize {
 		return none
 	}
 	r, d := none, decoder{value, true}
 	full, slack, written := d.whole(0, 9e15)*Micro, d.whole(0, 1e12), d.whole(0, 9e15)*Micro
 	r.State = State{Full: full, Slack: slack, Rate: d.rate(limit)}
-	if extra%rateSize == loansSize {
+	if extra%rateSize == LoansSize {
 		r.Loans = Loans{d.whole(0, 9e9), d.whole(0, MaxTokens), d.whole(0, MaxTokens)}
 	}
 	if extra >= rateSize {
@@ -140,19 +140,12 @@ func (l Loans) At(now int64) Loans {
 	}
 }
 
-// Settle takes a loan that was made at the given Unix time off the books. It returns how
-// many of its tokens were still on them.
-func (l *Loans) Settle(madeAt, tokens int64) int64 {
-	var booked *int64
+// Settle takes a loan that was made at the given Unix time off the books, if it is still on them.
+func (l *Loans) Settle(madeAt, tokens int64) {
 	switch madeAt / int64(time.Second) {
 	case l.Second:
-		booked = &l.Lent
+		l.Lent = max(l.Lent-tokens, 0)
 	case l.Second - 1:
-		booked = &l.Before
-	default:
-		return 0
+		l.Before = max(l.Before-tokens, 0)
 	}
-	tokens = min(tokens, *booked)
-	*booked -= tokens
-	return tokens
 }
