@@ -14,7 +14,7 @@ require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/redis/go-redis/v9 v9.24.1
 	github.com/rs/cors v1.11.1
-	github.com/ratelimit/ratelimit v0.0.0-20270102151016-e17884772a59
+	github.com/ratelimit/ratelimit v0.0.0-20270102155825-bc6c8a1fbb80
 	github.com/stretchr/testify v1.12.1
 )
 
