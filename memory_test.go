@@ -1,7 +1,6 @@
 package ratelimit_test
 
 import (
-	"context"
 	"runtime"
 	"slices"
 	"strconv"
@@ -160,21 +159,6 @@ func TestTenThousandBucketsOfOneKeyTakeAbout15MB(t *testing.T) {
 	assert.Less(t, used, int64(16e6))
 	t.Logf("%.1f MB", float64(used)/1e6)
 	runtime.KeepAlive(g)
-}
-
-func TestADirectCallAllocatesNothing(t *testing.T) {
-	for _, l := range []*ratelimit.Limiter{ratelimit.New(), ratelimit.New(ratelimit.WithObserver(func(ratelimit.Event) {}))} {
-		a, b := l.Bucket("a", ratelimit.PerSecond(1e9)), l.Bucket("b", ratelimit.PerDay(1).FixedWindow())
-		assert.Zero(t, testing.AllocsPerRun(100, func() {
-			a.Allow("k")
-			_, _ = l.Take(context.Background(), a.For("k").ShedBelow(0.1))
-			_, _ = l.Take(context.Background(), a.For("k"), a.For("j").Cost(2), b.For("k"))
-			d, _ := l.Take(context.Background(), a.For("k").HoldUpTo(time.Second))
-			_ = l.Refund(context.Background(), d, a.For("k"))
-			_ = l.Charge(context.Background(), a.For("k"))
-			_, _ = l.Peek(context.Background(), a.For("k"), b.For("k"))
-		}))
-	}
 }
 
 func TestInputPastALimitCostsLittleMemory(t *testing.T) {

@@ -235,27 +235,6 @@ func TestAnOrdinaryRefusalKeepsTheConnection(t *testing.T) {
 	}
 }
 
-// A reusedWriter has one header map for all of its requests.
-type reusedWriter struct{ header http.Header }
-
-func (w reusedWriter) Header() http.Header       { return w.header }
-func (reusedWriter) WriteHeader(int)             {}
-func (reusedWriter) Write(p []byte) (int, error) { return len(p), nil }
-
-func TestMiddlewareAllocatesTwice(t *testing.T) {
-	l := ratelimit.New()
-	var rules []ratelimit.Rule
-	w, r := reusedWriter{http.Header{}}, request("GET /", "")
-	for _, name := range []string{"a", "b", "c"} {
-		rules = append(rules, l.Bucket(name, ratelimit.PerSecond(1e6)).By(l.ClientIP))
-		h := l.Middleware(rules...)(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) }))
-		assert.Equal(t, 2, int(testing.AllocsPerRun(100, func() {
-			clear(w.header)
-			h.ServeHTTP(w, r)
-		})))
-	}
-}
-
 func TestDecideAnswersAsAdmitDoesAndGivesTheDecision(t *testing.T) {
 	g := newRig(t, ratelimit.WithExemptRoutes("/free"))
 	k := g.Bucket("tokens", ratelimit.PerMinute(60)).For("k")

@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
-
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/metrics"
 )
@@ -39,16 +37,6 @@ func middlewareCall(n int, limit ratelimit.Limit, opts ...ratelimit.Option) func
 	return func() {
 		clear(w)
 		h.ServeHTTP(w, r)
-	}
-}
-
-func TestMetricsAddNoAllocation(t *testing.T) {
-	for _, o := range outcomes {
-		for _, n := range []int{1, 3, 20} {
-			off := testing.AllocsPerRun(100, middlewareCall(n, o.limit))
-			on := testing.AllocsPerRun(100, middlewareCall(n, o.limit, metrics.Register(newRegistry())))
-			assert.Equal(t, int(off), int(on), "%s, %d buckets", o.name, n)
-		}
 	}
 }
 

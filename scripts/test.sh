@@ -6,5 +6,5 @@ cd "$(dirname "$0")/.."
 . scripts/servers.sh
 
 go test -race "$@" work
-# The race detector is too slow for this test's full size.
-go test "$@" -run TenMillionKeys .
+# The race detector is too slow for ten million keys, and changes what allocates.
+go test "$@" -run 'TenMillionKeys|Allocat' . ./metrics
