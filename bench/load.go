@@ -20,7 +20,7 @@ type loadResult struct {
 	p99  time.Duration
 }
 
-var wrkFigures = regexp.MustCompile(`(?s)99%\s+(\S+).*Requests/sec:\s+(\S+)`)
+var wrkFigures = regexp.MustCompile(`(?sm)^\s*99%\s+(\S+).*Requests/sec:\s+(\S+)`)
 
 // load has wrk, on one core, call h, on the other, over 32 loopback connections.
 func load(h http.Handler) loadResult {

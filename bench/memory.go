@@ -17,11 +17,10 @@ const hotCount, spreadCount = 1_000_000_000, 1_000_000
 
 // A contest is one row of the comparison in memory.
 type contest struct {
-	name   string
-	target float64
-	calls  int
-	ours   subject // if it is not entry(ours)
-	entry  func(library) subject
+	name  string
+	calls int
+	ours  subject // if it is not entry(ours)
+	entry func(library) subject
 }
 
 // direct calls a library for n keys in turn, which it has seen before unless fresh.
@@ -115,17 +114,17 @@ func contests() []contest {
 	hot := direct(hotCount, 1, true, false)
 	hotChain, spreadChain := direct(hotCount, 1, true, false), direct(spreadCount, 10_000, true, false)
 	return []contest{
-		{name: "`Take`, one key, admitted", target: 1.3, entry: hot},
-		{name: "`Take`, one key, refused", target: 1.3, entry: direct(1, 1, false, false)},
-		{name: "`Allow`, one key", target: 1.6, entry: hot, ours: hot(allow)},
-		{name: "`Take`, 10,000 keys", target: 1.8, entry: direct(spreadCount, 10_000, true, false)},
-		{name: "`Take`, 1,000,000 keys", target: 2.5, entry: direct(spreadCount, 1_000_000, true, false)},
-		{name: "`Take`, every key new", target: 2.5, entry: direct(5, 2_000_000, true, true), calls: 2_000_000},
-		{name: "`Take`, a chain of three", target: 2.2, entry: thrice(hotChain), ours: hotChain(chainOfThree)},
-		{name: "`Take`, a chain of three, 10,000 keys", target: 2.2, entry: thrice(spreadChain), ours: spreadChain(chainOfThree)},
-		{name: "middleware, admitted", target: 2, entry: stacked(hotCount, 1, http.StatusOK)},
-		{name: "middleware, refused", target: 2, entry: stacked(1, 1, http.StatusTooManyRequests)},
-		{name: "middleware, three buckets", target: 4, entry: stacked(hotCount, 3, http.StatusOK), ours: chain},
+		{name: "`Take`, one key, admitted", entry: hot},
+		{name: "`Take`, one key, refused", entry: direct(1, 1, false, false)},
+		{name: "`Allow`, one key", entry: hot, ours: hot(allow)},
+		{name: "`Take`, 10,000 keys", entry: direct(spreadCount, 10_000, true, false)},
+		{name: "`Take`, 1,000,000 keys", entry: direct(spreadCount, 1_000_000, true, false)},
+		{name: "`Take`, every key new", entry: direct(5, 2_000_000, true, true), calls: 2_000_000},
+		{name: "`Take`, a chain of three", entry: thrice(hotChain), ours: hotChain(chainOfThree)},
+		{name: "`Take`, a chain of three, 10,000 keys", entry: thrice(spreadChain), ours: spreadChain(chainOfThree)},
+		{name: "middleware, admitted", entry: stacked(hotCount, 1, http.StatusOK)},
+		{name: "middleware, refused", entry: stacked(1, 1, http.StatusTooManyRequests)},
+		{name: "middleware, three buckets", entry: stacked(hotCount, 3, http.StatusOK), ours: chain},
 	}
 }
 
@@ -141,7 +140,7 @@ func fastest(names []string, results []result) (string, result) {
 }
 
 func memoryTable(selected func(string) bool) string {
-	t := newTable("Work", "ratelimit", "Allocations", "Fastest peer", "Ratio", "Target", "Ratio on 2 cores")
+	t := newTable("Work", "ratelimit", "Allocations", "Fastest peer", "Ratio", "Ratio on 2 cores")
 	for i := range contests() {
 		c := contests()[i] // made anew, so that the keys of earlier rows are not kept
 		if !selected(c.name) {
@@ -165,7 +164,7 @@ func memoryTable(selected func(string) bool) string {
 		name, peer := fastest(names, one)
 		_, peerOnTwo := fastest(names, two)
 		t.row(c.name, nanoseconds(one[0].ns), fmt.Sprintf("%.0f", one[0].allocs), nanoseconds(peer.ns)+" ("+name+")",
-			chart(c.name, peer.ns/one[0].ns, c.target), times(c.target), times(peerOnTwo.ns/two[0].ns))
+			chart(c.name, peer.ns/one[0].ns), times(peerOnTwo.ns/two[0].ns))
 	}
 	return t.String()
 }

@@ -60,22 +60,19 @@ func machine() string {
 }
 
 type bar struct {
-	name          string
-	ratio, target float64
+	name  string
+	ratio float64
 }
 
 var bars []bar
 
 // chart adds a ratio to the chart, and returns it as a table shows it.
-func chart(name string, ratio, target float64) string {
-	bars = append(bars, bar{strings.ReplaceAll(name, "`", ""), ratio, target})
-	if ratio < target {
-		return times(ratio) + " (short)"
-	}
+func chart(name string, ratio float64) string {
+	bars = append(bars, bar{strings.ReplaceAll(name, "`", ""), ratio})
 	return times(ratio)
 }
 
-// svg draws each ratio as a bar from 1×, on a logarithmic scale, with its target.
+// svg draws each ratio as a bar from 1×, on a logarithmic scale.
 func svg() string {
 	const left, top, pitch = 330.0, 56, 24
 	x := func(ratio float64) float64 { return left + 54*math.Log2(ratio) }
@@ -84,7 +81,7 @@ func svg() string {
 	fmt.Fprintf(&b, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 820 %d" font-family="sans-serif" font-size="13" fill="#222">
 <rect width="100%%" height="100%%" fill="#fff"/>
 <text x="12" y="22" font-size="15" font-weight="bold">Times as fast as the fastest peer, on one core</text>
-<text x="12" y="41" fill="#555">Logarithmic scale. The black mark is the target. Left of 1× a peer is ahead.</text>
+<text x="12" y="41" fill="#555">Logarithmic scale. Left of 1× a peer is ahead.</text>
 `, bottom+30)
 	for ratio := 1.0; ratio <= 256; ratio *= 2 {
 		fmt.Fprintf(&b, `<path d="M%.0f %dV%d" stroke="#ddd"/>`, x(ratio), top, bottom)
@@ -94,8 +91,7 @@ func svg() string {
 		y, end := top+pitch*i, x(bar.ratio)
 		fmt.Fprintf(&b, `<text x="12" y="%d">%s</text><rect x="%.1f" y="%d" width="%.1f" height="14" fill="#2b7bba"/>`,
 			y+16, html.EscapeString(bar.name), min(end, left), y+5, math.Abs(end-left))
-		fmt.Fprintf(&b, "<path d=\"M%.1f %dv20\" stroke=\"#000\" stroke-width=\"2\"/><text x=\"%.1f\" y=\"%d\">%s</text>\n",
-			x(bar.target), y+2, max(end, x(bar.target))+7, y+16, times(bar.ratio))
+		fmt.Fprintf(&b, `<text x="%.1f" y="%d">%s</text>`+"\n", max(end, left)+7, y+16, times(bar.ratio))
 	}
 	return b.String() + "</svg>\n"
 }

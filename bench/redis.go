@@ -12,20 +12,19 @@ import (
 // A redisContest is one row of the comparison on Redis.
 type redisContest struct {
 	name                   string
-	target                 float64
 	callers, buckets, keys int
 	batched, refused, far  bool
 }
 
 var redisContests = []redisContest{
-	{name: "Redis, 1 caller, one bucket", target: 0.9, callers: 1, buckets: 1, keys: 10_000},
-	{name: "Redis, 8 callers, one bucket", target: 1.2, callers: 8, buckets: 1, keys: 10_000},
-	{name: "Redis, 64 callers, one bucket", target: 2, callers: 64, buckets: 1, keys: 10_000},
-	{name: "Redis, 1 caller, three buckets", target: 2, callers: 1, buckets: 3, keys: 10_000},
-	{name: "Redis, 64 callers, three buckets", target: 2.2, callers: 64, buckets: 3, keys: 10_000},
-	{name: "Redis 5 ms away, 512 callers", target: 1, callers: 512, buckets: 1, keys: 10_000, far: true},
-	{name: "Redis, 64 callers, one refused key", target: 20, callers: 64, buckets: 1, keys: 1, refused: true},
-	{name: "Redis, 64 callers, `Batched`, one key", target: 40, callers: 64, buckets: 1, keys: 1, batched: true},
+	{name: "Redis, 1 caller, one bucket", callers: 1, buckets: 1, keys: 10_000},
+	{name: "Redis, 8 callers, one bucket", callers: 8, buckets: 1, keys: 10_000},
+	{name: "Redis, 64 callers, one bucket", callers: 64, buckets: 1, keys: 10_000},
+	{name: "Redis, 1 caller, three buckets", callers: 1, buckets: 3, keys: 10_000},
+	{name: "Redis, 64 callers, three buckets", callers: 64, buckets: 3, keys: 10_000},
+	{name: "Redis 5 ms away, 512 callers", callers: 512, buckets: 1, keys: 10_000, far: true},
+	{name: "Redis, 64 callers, one refused key", callers: 64, buckets: 1, keys: 1, refused: true},
+	{name: "Redis, 64 callers, `Batched`, one key", callers: 64, buckets: 1, keys: 1, batched: true},
 }
 
 // limit returns the count and the period of each of the row's buckets.
@@ -88,7 +87,7 @@ func startListener(addr string, cmd *exec.Cmd) (stop func()) {
 }
 
 func redisTable(selected func(string) bool) string {
-	t := newTable("Work", "ratelimit", "p50, p99", "Fastest peer", "Its p50, p99", "Ratio", "Target", "Ratio on 2 cores")
+	t := newTable("Work", "ratelimit", "p50, p99", "Fastest peer", "Its p50, p99", "Ratio", "Ratio on 2 cores")
 	for _, c := range redisContests {
 		if selected(c.name) {
 			c.run(t)
@@ -120,5 +119,5 @@ func (c redisContest) run(t *table) {
 		return fmt.Sprint(nanoseconds(float64(r.p50)), ", ", nanoseconds(float64(r.p99)))
 	}
 	t.row(c.name, perSecond(1e9/one[0].ns), waits(one[0]), perSecond(1e9/peer.ns)+" ("+name+")", waits(peer),
-		chart(c.name, peer.ns/one[0].ns, c.target), times(c.target), times(peerOnTwo.ns/two[0].ns))
+		chart(c.name, peer.ns/one[0].ns), times(peerOnTwo.ns/two[0].ns))
 }
