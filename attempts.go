@@ -5,8 +5,9 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"sync/atomic"
+	"sync"
 
+	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/response"
 )
 
@@ -15,7 +16,7 @@ import (
 // outside your authentication.
 //
 // Authentication runs however empty the bucket is, so nobody without a key can
-// lock its owner out. For secrets that can be guessed, use [Limiter.CountFailures].
+// lock its owner out. For secrets that can be guessed, use [Limiter.CountAttempts].
 func (l *Limiter) CountUnauthorized(rules ...Rule) func(http.Handler) http.Handler {
 	rules = checkRules(rules)
 	return func(next http.Handler) http.Handler {
@@ -29,8 +30,9 @@ func (l *Limiter) CountUnauthorized(rules ...Rule) func(http.Handler) http.Handl
 				if status != http.StatusUnauthorized && status != http.StatusForbidden {
 					return true
 				}
-				// Hanging up must not make the attempt free.
-				d, err := l.Take(uncancelled(r.Context()), l.drawsOf(r, rules, nil)...)
+				// Hanging up must not make the request free.
+				var d Decision
+				_, err := l.decide(uncancelled(r.Context()), engine.Take, l.drawsOf(r, rules, nil), &d, byLibrary)
 				if !d.Allowed {
 					maps.DeleteFunc(res.Header(), func(name string, _ []string) bool { return name != "Connection" })
 					maps.Copy(w.Header(), outer)
@@ -44,44 +46,143 @@ func (l *Limiter) CountUnauthorized(rules ...Rule) func(http.Handler) http.Handl
 	}
 }
 
-// CountFailures returns middleware that counts only the requests that fail, as for
-// a login form. Once a bucket is empty the handler does not run.
+// CountAttempts returns middleware for a login, or for anything else that can be
+// guessed at. Each request draws by rules before the handler runs, and gets its tokens
+// back only if the handler calls [Succeeded]. The status plays no part, and neither does
+// the way in which the request ends. Once a bucket is empty the handler does not run.
 //
-// A request fails if it panics or is answered with a status of 400 or above, unless
-// the handler says otherwise with [SetFailed]. Its tokens are drawn before the
-// handler runs and given back after a success, so guesses sent in parallel cannot
-// exceed the limit.
-func (l *Limiter) CountFailures(rules ...Rule) func(http.Handler) http.Handler {
+// What the handler draws from l with the request's context, before it calls Succeeded,
+// is part of the attempt. So it can count the account that it has read from the body.
+// The draws of other limiters, and of middleware further in, are never given back.
+func (l *Limiter) CountAttempts(rules ...Rule) func(http.Handler) http.Handler {
 	rules = checkRules(rules)
+	l.countsAttempts.Store(true)
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			res, wrapped := response.Wrap(w, &l.reporter)
-			draws := l.drawsOf(r, rules, nil)
-			d, err := l.Take(r.Context(), draws...)
-			if !d.Allowed {
+			a := &attempt{Context: r.Context(), limiter: l, outer: attemptIn(r.Context())}
+			var room [8]Draw
+			var d Decision
+			draws := l.drawsOf(r, rules, room[:0])
+			if _, err := l.decide(r.Context(), engine.Take, draws, &d, byLibrary); !d.Allowed {
 				l.answer(w, r, res.Report, &d, err)
 				return
 			}
-
-			v, ok := r.Context().Value(verdictKey{}).(*verdict)
-			if !ok {
-				v = new(verdict)
-				r = r.WithContext(context.WithValue(r.Context(), verdictKey{}, v))
-			}
-			// Until the request has failed, the headers show what a success leaves.
-			l.setHeaders(w, res.Report, new(d.refunded()))
-			var status int
-			res.OnStatus = func(code int) bool {
-				if status = code; v.failed(status) {
-					l.setHeaders(w, res.Report, &d)
-				}
+			a.add(w, res.Report, &d, draws)
+			res.OnStatus = func(int) bool {
+				a.showFailure(w, res.Report)
 				return true
 			}
-			next.ServeHTTP(wrapped, r)
-			if res.Commit(http.StatusOK); !v.failed(status) {
-				_ = l.Refund(r.Context(), d, draws...) // the observer hears of a store that is down
-			}
+			next.ServeHTTP(wrapped, r.WithContext(a))
+			res.Commit(http.StatusOK)
 		})
+	}
+}
+
+// Succeeded tells [Limiter.CountAttempts] that the request with this context was no
+// wrong guess, and gives back the tokens of its attempt. Call it before you write the
+// response, so that the headers show that. A second call does nothing, and neither does
+// one outside that middleware.
+func Succeeded(ctx context.Context) {
+	for a := attemptIn(ctx); a != nil; a = a.outer {
+		a.mu.Lock()
+		calls := a.calls
+		a.calls, a.succeeded = nil, true
+		a.mu.Unlock()
+		for i := range calls {
+			// The observer hears of a store that is down.
+			_ = a.limiter.adjust(ctx, engine.Refund, calls[i].draws, &calls[i].decision)
+		}
+	}
+}
+
+// An attempt is the context of a request behind CountAttempts. It keeps the calls that
+// a success undoes.
+type attempt struct {
+	context.Context
+	limiter *Limiter
+	outer   *attempt // of the same middleware further out, or nil
+
+	mu        sync.Mutex // a handler may draw, or succeed, on another goroutine
+	calls     []attemptCall
+	succeeded bool
+}
+
+// An attemptCall is an admitted call that is part of an attempt.
+type attemptCall struct {
+	decision Decision
+	draws    []Draw
+	shown    bool // in the response's headers
+}
+
+type attemptKey struct{}
+
+func (a *attempt) Value(key any) any {
+	if key == (attemptKey{}) {
+		return a
+	}
+	return a.Context.Value(key)
+}
+
+// attemptIn returns the innermost attempt of a request, or nil.
+func attemptIn(ctx context.Context) *attempt {
+	a, _ := ctx.Value(attemptKey{}).(*attempt)
+	return a
+}
+
+// attemptOf returns the attempt that l's draws with this context are part of, or nil.
+func (l *Limiter) attemptOf(ctx context.Context) *attempt {
+	if !l.countsAttempts.Load() {
+		return nil
+	}
+	a := attemptIn(ctx)
+	for a != nil && a.limiter != l {
+		a = a.outer
+	}
+	return a
+}
+
+// joinAttempt makes a call that sets no headers part of the attempt in ctx, if it was admitted.
+func (l *Limiter) joinAttempt(ctx context.Context, d *Decision, draws []Draw) {
+	if a := l.attemptOf(ctx); a != nil && d.Allowed {
+		a.add(nil, nil, d, draws)
+	}
+}
+
+// add makes an admitted call part of a, unless a has succeeded already. If w is not nil
+// it also sets the headers, which show what a success leaves until the attempt has failed.
+func (a *attempt) add(w http.ResponseWriter, report *response.Report, d *Decision, draws []Draw) {
+	a.mu.Lock()
+	open := !a.succeeded && d.count > 0
+	if open {
+		a.calls = append(a.calls, attemptCall{*d, slices.Clone(draws), w != nil})
+	}
+	a.mu.Unlock()
+	if w == nil {
+		return
+	}
+	if open {
+		d = new(d.refunded())
+	}
+	a.limiter.setHeaders(w, report, d)
+}
+
+// drop takes out a call that the handler has refunded itself, so that a success does not repeat that.
+func (a *attempt) drop(d *Decision) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.calls = slices.DeleteFunc(a.calls, func(c attemptCall) bool { return c.decision == *d })
+}
+
+// showFailure sets the headers to what the attempt has cost, which is nothing after a success.
+func (a *attempt) showFailure(w http.ResponseWriter, report *response.Report) {
+	a.mu.Lock()
+	calls := slices.Clone(a.calls)
+	a.mu.Unlock()
+	for i := range calls {
+		if calls[i].shown {
+			a.limiter.setHeaders(w, report, &calls[i].decision)
+		}
 	}
 }
 
@@ -98,25 +199,4 @@ func (d Decision) refunded() Decision {
 		d.report(&entries[at], at)
 	}
 	return d
-}
-
-// SetFailed tells [Limiter.CountFailures] whether the request with this context
-// failed, whatever its status: a form may answer 200 to a wrong password. Call it
-// before the handler returns. Outside that middleware it does nothing.
-func SetFailed(ctx context.Context, failed bool) {
-	if v, ok := ctx.Value(verdictKey{}).(*verdict); ok {
-		v.said.Store(&failed)
-	}
-}
-
-type verdictKey struct{}
-
-// A verdict is what a handler has said of its request.
-type verdict struct{ said atomic.Pointer[bool] }
-
-func (v *verdict) failed(status int) bool {
-	if said := v.said.Load(); said != nil {
-		return *said
-	}
-	return status >= http.StatusBadRequest // a 429 too: it may stand for a 401
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -71,30 +72,25 @@ func TestHangingUpDoesNotMakeA401Free(t *testing.T) {
 	assert.Equal(t, 4, g.left(b.For()))
 }
 
-func TestOnlyFailuresAreCounted(t *testing.T) {
-	says := func(failed bool, status int) http.HandlerFunc {
-		return func(w http.ResponseWriter, r *http.Request) {
-			w.WriteHeader(status)
-			ratelimit.SetFailed(r.Context(), failed)
-		}
-	}
+var succeeding = http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { ratelimit.Succeeded(r.Context()) })
+
+func TestEveryAttemptCountsUnlessItSucceeded(t *testing.T) {
 	for name, c := range map[string]struct {
 		handler http.HandlerFunc
 		cost    int
 	}{
-		"200":                   {ok, 0},
-		"no answer":             {func(http.ResponseWriter, *http.Request) {}, 0},
-		"a redirect":            {answering(303), 0},
-		"400":                   {answering(400), 1},
-		"429":                   {answering(429), 1},
+		"200":                   {ok, 1},
+		"no answer":             {func(http.ResponseWriter, *http.Request) {}, 1},
+		"a redirect":            {answering(303), 1},
 		"500":                   {answering(500), 1},
 		"a panic":               {func(http.ResponseWriter, *http.Request) { panic("handler") }, 1},
-		"200 that is a failure": {says(true, 200), 1},
-		"503 that is none":      {says(false, 503), 0},
+		"a success":             {succeeding, 0},
+		"a success after a 503": {func(w http.ResponseWriter, r *http.Request) { answering(503)(w, r); succeeding(w, r) }, 0},
+		"a panic after success": {func(w http.ResponseWriter, r *http.Request) { succeeding(w, r); panic("handler") }, 0},
 	} {
 		g := newRig(t)
 		ip, account := g.Bucket("ip", ratelimit.PerHour(5), ratelimit.CountRefused()), g.Bucket("account", ratelimit.PerHour(5).FixedWindow())
-		h := g.CountFailures(ip.By(everyone))(g.CountFailures(account.By(everyone))(c.handler))
+		h := g.CountAttempts(ip.By(everyone))(g.CountAttempts(account.By(everyone))(c.handler))
 		panicOf(func() { get(h) })
 		assert.Equal(t, []int{5 - c.cost, 5 - c.cost}, []int{g.left(ip.For()), g.left(account.For())}, name)
 	}
@@ -102,9 +98,9 @@ func TestOnlyFailuresAreCounted(t *testing.T) {
 
 func TestOnceFailuresHaveEmptiedTheBucketTheHandlerDoesNotRun(t *testing.T) {
 	g := newRig(t)
-	counting := g.CountFailures(g.Bucket("login", ratelimit.PerMinute(2)).By(everyone))
+	counting := g.CountAttempts(g.Bucket("login", ratelimit.PerMinute(2)).By(everyone))
 	get(counting(answering(401))).shows(t, "2", "1", "30")
-	get(counting(ok)).shows(t, "2", "1", "30")
+	get(counting(succeeding)).shows(t, "2", "1", "30")
 	get(counting(answering(401))).shows(t, "2", "0", "60")
 	a := get(counting(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the handler ran") })))
 	assert.Equal(t, "30", a.header.Get("Retry-After"))
@@ -114,7 +110,7 @@ func TestGuessesSentInParallelCannotExceedTheLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := ratelimit.New()
 		var guesses atomic.Int64
-		h := l.CountFailures(l.Bucket("login", ratelimit.PerHour(5)).By(everyone))(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		h := l.CountAttempts(l.Bucket("login", ratelimit.PerHour(5)).By(everyone))(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			guesses.Add(1)
 			time.Sleep(time.Second)
 			w.WriteHeader(http.StatusUnauthorized)
@@ -131,15 +127,16 @@ func TestGuessesSentInParallelCannotExceedTheLimit(t *testing.T) {
 func TestASlowSuccessDoesNotForgiveALaterFailure(t *testing.T) {
 	g := newRig(t)
 	b := g.Bucket("login", ratelimit.PerMinute(5))
-	counting := g.CountFailures(b.By(everyone))
-	get(counting(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+	counting := g.CountAttempts(b.By(everyone))
+	get(counting(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		g.clock.Add(12 * time.Second)
 		statuses(5, func() answer { return get(counting(answering(401))) })
+		succeeding(w, r)
 	})))
 	assert.Zero(t, g.left(b.For()))
 }
 
-func TestCountingFailuresJoinsTheOneSetOfHeaders(t *testing.T) {
+func TestCountingAttemptsJoinsTheOneSetOfHeaders(t *testing.T) {
 	g := newRig(t)
 	upstream := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Add("X-RateLimit-Limit", "7")
@@ -147,14 +144,100 @@ func TestCountingFailuresJoinsTheOneSetOfHeaders(t *testing.T) {
 		w.Header().Add("X-RateLimit-Reset", "9")
 		w.WriteHeader(http.StatusUnauthorized)
 	})
-	a := get(g.CountFailures(g.Bucket("login", ratelimit.PerMinute(50)).By(everyone))(g.limiting("inner", ratelimit.PerMinute(60))(upstream)))
+	a := get(g.CountAttempts(g.Bucket("login", ratelimit.PerMinute(50)).By(everyone))(g.limiting("inner", ratelimit.PerMinute(60))(upstream)))
 	assert.Equal(t, "login inner", a.buckets())
 	a.shows(t, "7", "0", "9")
 }
 
 func TestTheWaitOfALaterRefusalCoversTheFailureThatItIs(t *testing.T) {
 	g := newRig(t)
-	h := g.CountFailures(g.Bucket("login", ratelimit.PerHour(1)).By(everyone))(g.limiting("inner", ratelimit.PerSecond(1))(ok))
+	h := g.CountAttempts(g.Bucket("login", ratelimit.PerHour(1)).By(everyone))(g.limiting("inner", ratelimit.PerSecond(1))(succeeding))
 	get(h)
 	assert.Equal(t, "3600", get(h).header.Get("Retry-After"))
+}
+
+func TestAHijackedAttemptCounts(t *testing.T) {
+	g := newRig(t)
+	srv := listening(t, g.CountAttempts(g.Bucket("login", ratelimit.PerHour(2)).By(everyone))(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if conn, _, err := http.NewResponseController(w).Hijack(); assert.NoError(t, err) {
+			_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\n\r\n")
+			_ = conn.Close()
+		}
+	})))
+	assert.Equal(t, []int{200, 200, 429}, statuses(3, func() answer { return fetch(t, srv, request("GET /", "")) }))
+}
+
+func TestWhichDrawsASuccessGivesBack(t *testing.T) {
+	type handler = func(g *rig, w http.ResponseWriter, r *http.Request, draw ratelimit.Draw)
+	admit := func(g *rig, w http.ResponseWriter, r *http.Request, draw ratelimit.Draw) { g.Admit(w, r, draw) }
+	for name, c := range map[string]struct {
+		handle handler
+		cost   int
+	}{
+		"Admit": {admit, 0},
+		"Take":  {func(g *rig, _ http.ResponseWriter, r *http.Request, d ratelimit.Draw) { _, _ = g.Take(r.Context(), d) }, 0},
+		"TakeBatch": {func(g *rig, _ http.ResponseWriter, r *http.Request, d ratelimit.Draw) {
+			_, _ = g.TakeBatch(r.Context(), d, d)
+		}, 0},
+		"one that the handler has refunded": {func(g *rig, w http.ResponseWriter, r *http.Request, d ratelimit.Draw) {
+			_ = g.Refund(r.Context(), g.Decide(w, r, d), d)
+		}, 0},
+		"one before two successes": {func(g *rig, w http.ResponseWriter, r *http.Request, d ratelimit.Draw) {
+			admit(g, w, r, d)
+			succeeding(w, r)
+		}, 0},
+		"one behind a second CountAttempts": {func(g *rig, w http.ResponseWriter, r *http.Request, d ratelimit.Draw) {
+			g.CountAttempts(func(*http.Request) ratelimit.Draw { return d })(succeeding).ServeHTTP(w, r)
+		}, 0},
+		"one after the success": {func(g *rig, w http.ResponseWriter, r *http.Request, d ratelimit.Draw) {
+			succeeding(w, r)
+			admit(g, w, r, d)
+		}, 1},
+		"that of middleware": {func(g *rig, w http.ResponseWriter, r *http.Request, d ratelimit.Draw) {
+			g.Middleware(func(*http.Request) ratelimit.Draw { return d })(ok).ServeHTTP(w, r)
+		}, 1},
+		"a charge": {func(g *rig, _ http.ResponseWriter, r *http.Request, d ratelimit.Draw) { _ = g.Charge(r.Context(), d) }, 1},
+	} {
+		g := newRig(t)
+		draw := g.Bucket("account", ratelimit.PerHour(10)).For("ann")
+		g.take(draw.Cost(5)) // earlier failures, which no success gives back
+		get(g.CountAttempts()(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			c.handle(g, w, r, draw)
+			succeeding(w, r)
+		})))
+		assert.Equal(t, 5-c.cost, g.left(draw), name)
+	}
+}
+
+func TestASuccessLeavesOtherLimitersAndThePolicyCharged(t *testing.T) {
+	a := newAPI(t)
+	other := a.another()
+	draw := other.Bucket("sms", ratelimit.PerHour(5)).For()
+	serve(a.CountAttempts()(a.Enforcer.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		other.Admit(w, r, draw)
+		succeeding(w, r)
+	}))), request("POST /", "", "Key: k"))
+	assert.Equal(t, []int{4, 99}, []int{other.left(draw), a.left(a.Send.For("k"))})
+}
+
+func TestTheHeadersShowWhatAHandlersDrawCostInTheEnd(t *testing.T) {
+	for name, between := range layers(t) {
+		if strings.Contains(name, "Proxy") {
+			continue // a context does not cross one
+		}
+		t.Run(name, func(t *testing.T) {
+			g := newRig(t)
+			address, account := g.Bucket("address", ratelimit.PerMinute(60)), g.Bucket("account", ratelimit.PerMinute(2))
+			h := g.CountAttempts(address.By(everyone))(between(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if g.Admit(w, r, account.For()) && r.URL.Path == "/right" {
+					succeeding(w, r)
+				}
+			})))
+			serve(h, request("GET /right", "")).shows(t, "2", "2", "0")
+			get(h).shows(t, "2", "1", "30")
+			get(h).shows(t, "2", "0", "60")
+			assert.Equal(t, "30", serve(h, request("GET /right", "")).header.Get("Retry-After"))
+			assert.Equal(t, 57, g.left(address.For()))
+		})
+	}
 }

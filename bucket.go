@@ -139,7 +139,7 @@ func (b *Bucket) Allow(key ...string) bool {
 	if b == nil {
 		return false
 	}
-	allowed, _ := b.limiter.decide(context.Background(), engine.Take, []Draw{b.For(key...)}, nil)
+	allowed, _ := b.limiter.decide(context.Background(), engine.Take, []Draw{b.For(key...)}, nil, byLibrary)
 	return allowed
 }
 

@@ -21,6 +21,7 @@ func TestOneClientHasOneKeyHoweverItsAddressIsWritten(t *testing.T) {
 		"2001:db8::/64":     {"[2001:db8::1]:443", "2001:db8::1", "[2001:DB8::ffff:2]", "[2001:db8::1%eth0]:1"},
 		"2001:db8:0:1::/64": {"2001:db8:0:1::1"},
 		"192.0.2.1":         {"192.0.2.1", "::ffff:192.0.2.1", "[::ffff:c000:201]:1", "64:ff9b::192.0.2.1"},
+		"fd00::/64":         {"[fd00::1%Ethernet [2]]:4000"},
 		"192.0.2.2":         {"::ffff:192.0.2.2"},
 	} {
 		for _, addr := range spellings {
@@ -94,7 +95,7 @@ func TestAProxyThatIsNotTrustedIsLoggedOnce(t *testing.T) {
 	assert.Contains(t, g.log.String(), "WithTrustedProxies")
 	assert.NotRegexp(t, `10\.0\.0\.1|203\.0`, g.log.String())
 
-	for _, peer := range []string{"127.0.0.1:1", "172.16.0.1:1", "192.168.0.1:1", "[fd00::1]:1", "@"} {
+	for _, peer := range []string{"127.0.0.1:1", "172.16.0.1:1", "192.168.0.1:1", "169.254.169.126:1", "100.64.0.1:1", "[fe80::1%eth0]:1", "[fd00::1]:1", "@"} {
 		g := newRig(t)
 		g.ClientIP(from(peer, "Forwarded: for=203.0.113.7"))
 		assert.Equal(t, 1, g.log.lines(), peer)

@@ -26,7 +26,7 @@
 // # Where to look
 //
 //   - Near a ceiling: [Draw.ShedBelow], [Draw.HoldUpTo] and [Limiter.TakeBatch].
-//   - Logins and bad keys: [Limiter.CountFailures] and [Limiter.CountUnauthorized].
+//   - Logins and bad keys: [Limiter.CountAttempts], [Succeeded] and [Limiter.CountUnauthorized].
 //   - Usage pages and headers of your own: [Decision.Quotas] and [Limiter.Decide].
 //   - Behind a proxy: [WithTrustedProxies].
 //   - While running: [Bucket.SetOverrides], [Limiter.Peek], [Limiter.Charge],

@@ -2,6 +2,7 @@ package ratelimit_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -127,25 +128,95 @@ func ExampleLimiter_SetHeaders() {
 	// 429 60
 }
 
-func ExampleLimiter_CountFailures() {
-	passwordIsRight := func(r *http.Request) bool { return r.FormValue("password") == "right" }
+// readLogin stands for an application's own code, which takes a form or JSON.
+func readLogin(r *http.Request) (user, password string) {
+	body := struct{ User, Password string }{r.PostFormValue("user"), r.PostFormValue("password")}
+	if r.Header.Get("Content-Type") == "application/json" {
+		_ = json.NewDecoder(r.Body).Decode(&body) // a broken body is a wrong password
+	}
+	return body.User, body.Password
+}
+
+func ExampleLimiter_CountAttempts() {
+	passwordIsRight := func(_, password string) bool { return password == "right" }
 
 	l := ratelimit.New(ratelimit.WithHeaders(ratelimit.HeadersNone))
-	byAddress := l.Bucket("login-ip", ratelimit.PerHour(20)).By(l.ClientIP)
-	byAccount := l.Bucket("login-account", ratelimit.PerHour(2)).By(func(r *http.Request) string {
-		return strings.ToLower(strings.TrimSpace(r.FormValue("user"))) // as the login looks it up
-	})
-	login := l.CountFailures(byAddress.On("POST /login"), byAccount.On("POST /login"))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !passwordIsRight(r) {
-			ratelimit.SetFailed(r.Context(), true) // the form comes back with a 200
-			fmt.Fprintln(w, "Wrong password.")
+	addresses := l.Bucket("login-address", ratelimit.PerHour(100).WithBurst(20))
+	accounts := l.Bucket("login-account", ratelimit.PerHour(20).WithBurst(5))
+
+	login := l.CountAttempts(addresses.By(l.ClientIP))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		user, password := readLogin(r)
+		user = strings.ToLower(strings.TrimSpace(user)) // the name that you look up
+		if !l.Admit(w, r, accounts.For(user)) {
 			return
 		}
+		if !passwordIsRight(user, password) {
+			fmt.Fprintln(w, "Wrong name or password.")
+			return
+		}
+		ratelimit.Succeeded(r.Context())
 		http.Redirect(w, r, "/home", http.StatusSeeOther)
 	}))
 
-	for _, password := range []string{"right", "right", "right", "wrong", "wrong", "right"} {
-		show(login, request("POST /login?user=a&password="+password, ""))
+	const form, inJSON = "Content-Type: application/x-www-form-urlencoded", "Content-Type: application/json"
+	show(login, request("POST /login", "user=ann&password=right", form))
+	for range 2 {
+		show(login, request("POST /login?user=other", "user=Ann&password=wrong", form))
+		show(login, request("POST /login", `{"user":"ann","password":"wrong"}`, inJSON))
+		show(login, request("POST /login", `{"user":"ann ","password":"wrong"}`, inJSON))
+	}
+	show(login, request("POST /login", `{"user":"bob","password":"right"}`, inJSON))
+	// Output:
+	// 303
+	// 200
+	// 200
+	// 200
+	// 200
+	// 200
+	// 429
+	// 303
+}
+
+// The upstream checks the password, and answers 303 if it is right.
+func ExampleSucceeded_reverseProxy() {
+	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.FormValue("user") == "ann" && r.FormValue("password") == "right" {
+			w.WriteHeader(http.StatusSeeOther)
+		}
+	}))
+	defer upstream.Close()
+	target, _ := url.Parse(upstream.URL)
+	l := ratelimit.New()
+	addresses, accounts := l.Bucket("addresses", ratelimit.PerHour(20)), l.Bucket("accounts", ratelimit.PerHour(2))
+
+	proxy := httputil.NewSingleHostReverseProxy(target)
+	proxy.ModifyResponse = func(resp *http.Response) error {
+		if resp.StatusCode == http.StatusSeeOther { // what your upstream answers to a right password, and to nothing else
+			ratelimit.Succeeded(resp.Request.Context())
+		}
+		return nil
+	}
+	login := l.CountAttempts(addresses.By(l.ClientIP))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		user, password := readLogin(r)
+		user = strings.ToLower(strings.TrimSpace(user))
+		if !l.Admit(w, r, accounts.For(user)) {
+			return
+		}
+		// Send on just what was counted, so that the upstream cannot read another name.
+		form := url.Values{"user": {user}, "password": {password}}.Encode()
+		r = r.Clone(r.Context())
+		r.URL.RawQuery, r.Body, r.ContentLength = "", io.NopCloser(strings.NewReader(form)), int64(len(form))
+		r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+		proxy.ServeHTTP(w, r)
+	}))
+
+	const form = "Content-Type: application/x-www-form-urlencoded"
+	for range 3 {
+		show(login, request("POST /login", `{"user":"ann","password":"right"}`, "Content-Type: application/json"))
+	}
+	show(login, request("POST /login?user=ann", "user=other&password=right", form))
+	for range 3 {
+		show(login, request("POST /login", "user=ann&password=wrong", form))
 	}
 	// Output:
 	// 303
@@ -153,7 +224,31 @@ func ExampleLimiter_CountFailures() {
 	// 303
 	// 200
 	// 200
+	// 200
 	// 429
+}
+
+func ExampleOmitHeaders() {
+	h := ratelimit.PerIP(ratelimit.PerMinute(100))(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Cache-Control", "public, max-age=300")
+		ratelimit.OmitHeaders(w)
+	}))
+
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, request("GET /catalog", ""))
+	fmt.Printf("%d %q\n", w.Code, w.Header().Get("RateLimit-Remaining"))
+	// Output: 200 ""
+}
+
+func ExampleEnforcer_ForAudience() {
+	l := ratelimit.New()
+	e := l.Enforce(ratelimit.DefaultPolicy(nil))
+
+	draws := e.ForAudience(ratelimit.Caller{App: "shop"}, ratelimit.Audience{Segments: []string{"All"}})
+	err := l.Reset(ctx, draws...)
+
+	fmt.Println(len(draws), err)
+	// Output: 1 <nil>
 }
 
 // The chain of the standard policy, around an API's own authentication middleware.

@@ -11,6 +11,23 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
+func ExampleSizeLimits_Handler() {
+	send := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		n, _ := ratelimit.NotificationFrom(r.Context())
+		fmt.Fprint(w, "sending ", n.Contents["en"])
+	})
+	h := ratelimit.New().Enforce(ratelimit.DefaultPolicy(authenticate)).Handler(ratelimit.DefaultSizeLimits().Handler(send))
+
+	for _, body := range []string{`{"contents": {"en": "Shipped"}}`, `{"buttons": ["Yes", "No"]}`} {
+		w := httptest.NewRecorder()
+		h.ServeHTTP(w, request("POST /api/v1/notifications", body, "Key: key-1"))
+		fmt.Println(w.Code, w.Body)
+	}
+	// Output:
+	// 200 sending Shipped
+	// 422 {"message":"Send one button."}
+}
+
 func ExampleSizeLimits_Apply() {
 	handler := func(w http.ResponseWriter, r *http.Request) {
 		var n ratelimit.Notification

@@ -94,13 +94,12 @@ func ExampleWithClock() {
 	// true
 }
 
-func ExampleDraw_HoldUpTo() {
+func ExampleLimiter_Wait() {
 	l := ratelimit.New()
 	upstream := l.Bucket("upstream", ratelimit.PerSecond(1000).WithBurst(1))
 
 	for job := range 3 {
-		d, err := l.Take(ctx, upstream.For().HoldUpTo(ratelimit.Forever))
-		if err != nil || !d.Allowed {
+		if err := l.Wait(ctx, upstream.For()); err != nil {
 			return // ctx has ended, or its deadline comes before the token
 		}
 		fmt.Println("job", job)

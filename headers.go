@@ -30,10 +30,15 @@ const (
 
 	// HeadersNone tells clients nothing.
 	HeadersNone
+
+	// HeadersX puts X-RateLimit-Limit, -Remaining and -Reset on every response, as most
+	// APIs do. They have the values of [HeadersDefault].
+	HeadersX
 )
 
 var styles = [...]*response.Style{
 	HeadersDefault: response.Default, HeadersIETF: response.IETF, HeadersOnRefusal: response.OnRefusal, HeadersNone: response.None,
+	HeadersX: response.X,
 }
 
 // WithHeaders chooses the header style. The default is [HeadersDefault].
@@ -57,6 +62,11 @@ func WithHeaderFunc(set func(http.Header, Decision)) Option {
 // HeaderNames returns the headers of l's style and Retry-After, for CORS's
 // Access-Control-Expose-Headers. It cannot know those of [WithHeaderFunc].
 func (l *Limiter) HeaderNames() []string { return l.style.Names() }
+
+// OmitHeaders leaves the limit headers out of the response that a handler is about to
+// write to w, so that a cache can store it without one client's figures. The request still
+// counts, and a 429 keeps its headers. Call it after the handler's last [Limiter.Admit].
+func OmitHeaders(w http.ResponseWriter) { response.Omit(w.Header()) }
 
 // SetHeaders is for a handler that writes its own answer to [Limiter.TakeBatch].
 // It sets the headers and reports whether any draw was admitted. If none was, the
@@ -87,6 +97,8 @@ func (l *Limiter) SetHeaders(w http.ResponseWriter, decisions ...Decision) bool 
 	}
 	if admitted {
 		d.Allowed, d.Reason, d.RetryAfter, d.again = true, 0, 0, 0
+	} else {
+		response.NoStore(h)
 	}
 	l.setHeaders(w, report, &d)
 	return admitted

@@ -3,6 +3,7 @@ package ratelimit_test
 import (
 	"net/http"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -164,7 +165,7 @@ func TestHeaderNamesListsAllThatARefusalCarries(t *testing.T) {
 		for name := range get(h).header {
 			sent = append(sent, name)
 		}
-		assert.ElementsMatch(t, append(g.HeaderNames(), "Content-Type"), sent)
+		assert.ElementsMatch(t, append(g.HeaderNames(), "Content-Type", "Cache-Control"), sent)
 	}
 }
 
@@ -226,4 +227,64 @@ func TestAUsersOwnStyleSeesTheQuotasOfEveryCallOfARequest(t *testing.T) {
 	assert.Equal(t, http.Header{"Closest": {"requests 5/min"}, "Left-Requests": {"4"}, "Left-Tokens": {"400"}, "Left-Batch": {"7"}}, get(h).header)
 	refused := get(h).header
 	assert.Equal(t, []string{"tokens 1000/min", "3", "110"}, []string{refused.Get("Closest"), refused.Get("Left-Requests"), refused.Get("Left-Tokens")})
+}
+
+func TestHeadersXAreTheThreeThatMostAPIsSend(t *testing.T) {
+	x := ratelimit.WithHeaders(ratelimit.HeadersX)
+	tight, loose := ratelimit.PerMinute(2), ratelimit.PerMinute(60)
+	for name, between := range layers(t) {
+		for _, limits := range [][2]ratelimit.Limit{{tight, loose}, {loose, tight}} {
+			g := newRig(t, x)
+			srv := listening(t, g.limiting("outer", limits[0])(between(g.another(x).limiting("inner", limits[1])(ok))))
+			call := func() map[string]string { return fetch(t, srv, request("GET /", "")).limits() }
+			assert.Equal(t, map[string]string{"X-RateLimit-Limit": "2", "X-RateLimit-Remaining": "1", "X-RateLimit-Reset": "1792310430"}, call(), name)
+			assert.Equal(t, "1792310460", call()["X-RateLimit-Reset"], name)
+			assert.Equal(t, map[string]string{
+				"X-RateLimit-Limit": "2", "X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "1792310430", "Retry-After": "30",
+			}, call(), name)
+		}
+	}
+}
+
+func TestNoCacheMayStoreAnAnswerOfOurs(t *testing.T) {
+	g := newRig(t)
+	closed := g.Bucket("closed", ratelimit.PerDay(0))
+	page := ratelimit.WithRefusal(func(http.ResponseWriter, *http.Request, ratelimit.Decision) {})
+	for name, h := range map[string]http.Handler{
+		"a refusal":         g.Middleware(closed.By(everyone))(ok),
+		"in the IETF style": g.another(ratelimit.WithHeaders(ratelimit.HeadersIETF)).limiting("b", ratelimit.PerDay(0))(ok),
+		"of the user's own": g.another(page).limiting("b", ratelimit.PerDay(0))(ok),
+		"in place of a 401": g.CountUnauthorized(closed.By(everyone))(answering(401)),
+		"the policy's 401":  newAPI(t),
+		"of a batch":        http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { g.SetHeaders(w, g.take(closed.For())) }),
+	} {
+		a := get(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Cache-Control", "public, max-age=300")
+			w.Header().Set("CDN-Cache-Control", "max-age=300")
+			h.ServeHTTP(w, r)
+		}))
+		assert.Equal(t, []string{"no-store"}, a.header["Cache-Control"], name)
+		assert.Empty(t, a.header.Get("CDN-Cache-Control"), name)
+	}
+	assert.Empty(t, get(g.limiting("open", ratelimit.PerDay(1))(ok)).header["Cache-Control"])
+}
+
+func TestAHandlerCanOmitTheHeaders(t *testing.T) {
+	own := ratelimit.WithHeaderFunc(func(h http.Header, _ ratelimit.Decision) { h.Set("My-Ratelimit", "1") })
+	for name, between := range layers(t) {
+		if strings.Contains(name, "Proxy") {
+			continue // a limiter in another server cannot be told
+		}
+		for _, style := range []ratelimit.Option{ratelimit.WithHeaders(ratelimit.HeadersDefault), ratelimit.WithHeaders(ratelimit.HeadersIETF), own} {
+			g := newRig(t, style)
+			upstream := proxyTo(t, newRig(t).limiting("upstream", ratelimit.PerDay(9))(ok))
+			srv := listening(t, g.limiting("outer", ratelimit.PerDay(1))(between(g.limiting("inner", ratelimit.PerDay(9))(
+				http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					ratelimit.OmitHeaders(w)
+					upstream.ServeHTTP(w, r)
+				})))))
+			assert.Empty(t, fetch(t, srv, request("GET /", "")).limits(), name)
+			assert.Greater(t, len(fetch(t, srv, request("GET /", "")).limits()), 1, "the 429, behind %s", name)
+		}
+	}
 }

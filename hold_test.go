@@ -152,3 +152,18 @@ func TestAtTwiceTheCeilingSheddingAndHoldingLoseNoPlay(t *testing.T) {
 	t.Logf("with neither: %d tickets, %d plays refused", tickets, refused)
 	assert.Greater(t, refused, int64(5000))
 }
+
+func TestWaitReturnsNilOnlyForACallThatWasAdmitted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := ratelimit.New()
+		k := l.Bucket("b", ratelimit.PerMinute(1)).For("k")
+		start := time.Now()
+		require.NoError(t, l.Wait(t.Context(), k))
+		require.NoError(t, l.Wait(t.Context(), k))
+		soon, cancel := context.WithTimeout(t.Context(), 59*time.Second)
+		defer cancel()
+		require.ErrorIs(t, l.Wait(soon, k), context.DeadlineExceeded)
+		require.ErrorContains(t, l.Wait(soon, k.Cost(2)), "never_fits")
+		assert.Equal(t, time.Minute, time.Since(start))
+	})
+}

@@ -181,3 +181,28 @@ func TestALimitFromOutsideCanBeValidated(t *testing.T) {
 	require.ErrorContains(t, ratelimit.PerMinute(-1).Validate(), "the count is negative")
 	require.ErrorContains(t, ratelimit.Limit{}.Validate(), "the limit is not set")
 }
+
+func TestTheFormsOfOtherLimitersAreRead(t *testing.T) {
+	for text, want := range map[string]ratelimit.Limit{
+		"10r/s": ratelimit.PerSecond(10), "30R/M burst=5": ratelimit.PerMinute(30).WithBurst(5), "100 requests per minute": ratelimit.PerMinute(100),
+		"1000-H": ratelimit.PerHour(1000), "5-M": ratelimit.PerMinute(5), "10/MIN": ratelimit.PerMinute(10), "10/MS": ratelimit.Per(10, time.Millisecond),
+		"10/1.5 hours": ratelimit.Per(10, 90*time.Minute), "10/0.1 days": ratelimit.Per(10, 144*time.Minute), "10,500/s": ratelimit.PerSecond(10_500),
+	} {
+		got, err := ratelimit.ParseLimit(text)
+		require.NoError(t, err)
+		assert.Equal(t, want, got, text)
+	}
+}
+
+func TestALimitThatCouldMeanTwoThingsNamesTheDoubt(t *testing.T) {
+	for doubt, texts := range map[string][]string{
+		"decimal":             {"0,500/s", "0,5/s", "5/s burst 0,500"},
+		"a minute or a month": {"1000/M", "1000 / 3M", "1000 per M fixed window"},
+		"one limit at a time": {"1000/minute;10000/hour", "10 per second, 100 per minute", "5/s and 100/day", "5-S;100-D"},
+	} {
+		for _, text := range texts {
+			_, err := ratelimit.ParseLimit(text)
+			assert.ErrorContains(t, err, doubt, text)
+		}
+	}
+}

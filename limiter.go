@@ -1,6 +1,7 @@
 package ratelimit
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -30,10 +31,13 @@ type Limiter struct {
 	buckets []*Bucket
 	names   map[string]bool
 
-	proxyWarned atomic.Bool // that requests come through a proxy which is not trusted
-	faultLog    throttle    // of the line about requests that are answered 500
-	causeLog    throttle    // of the line about a new cause of an outage
-	debtLog     throttle    // of the line about use that will not be charged to the store
+	countsAttempts atomic.Bool // CountAttempts is in use, so a context may hold an attempt
+	proxyWatch     proxyWatch
+
+	authLog  throttle // of the line about authentication that fails
+	faultLog throttle // of the line about requests that are answered 500
+	causeLog throttle // of the line about a new cause of an outage
+	debtLog  throttle // of the line about use that will not be charged to the store
 }
 
 // An Option configures a [Limiter] as [New] makes it. An option that is given a value
@@ -57,17 +61,20 @@ type settings struct {
 	proxies      proxies
 	ipv6Prefix   int
 	exemptRanges []netip.Prefix
-	exemptRoutes []route.Set
+	exemptRoutes route.Set
 }
 
 // New returns a limiter. With no options it counts in memory, on the system's
 // clock, trusts no proxy, and writes the default headers.
 func New(opts ...Option) *Limiter {
-	s := settings{maxKeys: 1_100_000, style: response.Default, proxies: proxies{header: "X-Forwarded-For"}, ipv6Prefix: 64}
+	s := settings{maxKeys: 1_100_000, style: response.Default, ipv6Prefix: 64}
 	for _, opt := range opts {
 		need(opt != nil, "an Option is nil: leave it out")
 		opt(&s)
 	}
+	need(s.proxies.header == "" || s.proxies.trustsAny(),
+		"WithForwardedHeader(%q): the header is read only from a trusted proxy: add WithTrustedProxies or WithTrustedSocket", s.proxies.header)
+	s.proxies.header = cmp.Or(s.proxies.header, "X-Forwarded-For")
 	l := &Limiter{settings: s, names: map[string]bool{}}
 	l.engine.Init(l.maxKeys)
 	if l.engine.After = time.After; l.clock != nil {
@@ -129,8 +136,27 @@ func (l *Limiter) Buckets() []*Bucket {
 // done, a draw is not valid, there are more than 1,000 draws, or a shared store
 // is unavailable; see [ErrUnavailable].
 func (l *Limiter) Take(ctx context.Context, draws ...Draw) (d Decision, err error) {
-	_, err = l.decide(ctx, engine.Take, draws, &d)
+	_, err = l.decide(ctx, engine.Take, draws, &d, byUser)
 	return d, err
+}
+
+// Wait holds a call until its draws have room, as [Draw.HoldUpTo] does, and returns nil
+// only if it was admitted. If room will not come before the deadline of ctx, Wait returns at
+// once, with an error that is [context.DeadlineExceeded]. Its other errors are those
+// of [Limiter.Take], and one for a call that waiting cannot help.
+func (l *Limiter) Wait(ctx context.Context, draws ...Draw) error {
+	held := make([]Draw, 0, inlineDraws)
+	for _, draw := range draws {
+		held = append(held, draw.HoldUpTo(Forever))
+	}
+	d, err := l.Take(ctx, held...)
+	if err != nil || d.Allowed {
+		return err
+	}
+	if deadline, ok := ctx.Deadline(); ok && d.RetryAfter > 0 && d.RetryAfter >= time.Until(deadline) {
+		return fmt.Errorf("ratelimit: bucket %q has no room for %v: %w", d.Bucket, d.RetryAfter, context.DeadlineExceeded)
+	}
+	return fmt.Errorf("ratelimit: bucket %q refused the call: %v", d.Bucket, d.Reason)
 }
 
 // Peek returns the decision that [Limiter.Take] would make now, but changes nothing
@@ -139,7 +165,7 @@ func (l *Limiter) Take(ctx context.Context, draws ...Draw) (d Decision, err erro
 // A changed limit applies to a key from its next call, and a peek is not a call. Until
 // then the key refills at its old rate, whatever waits Peek reports.
 func (l *Limiter) Peek(ctx context.Context, draws ...Draw) (d Decision, err error) {
-	_, err = l.decide(ctx, engine.Peek, draws, &d)
+	_, err = l.decide(ctx, engine.Peek, draws, &d, byLibrary)
 	return d, err
 }
 
@@ -162,6 +188,9 @@ func (l *Limiter) Charge(ctx context.Context, draws ...Draw) error {
 func (l *Limiter) Refund(ctx context.Context, d Decision, draws ...Draw) error {
 	if !d.Allowed {
 		return nil
+	}
+	if a := l.attemptOf(ctx); a != nil {
+		a.drop(&d)
 	}
 	return l.adjust(ctx, engine.Refund, draws, &d)
 }
@@ -186,9 +215,18 @@ const maxDraws = 1000
 
 var errTooManyDraws = fmt.Errorf("ratelimit: a call takes at most %d draws", maxDraws)
 
+// A source says who makes a call. Only one that the user's code makes can be part of
+// an attempt; see [Limiter.CountAttempts].
+type source bool
+
+const (
+	byUser    source = true
+	byLibrary source = false
+)
+
 // decide applies Take or Peek to a chain of draws, and fills in d, which is zero. A caller
 // with one draw may pass nil if it needs no figures.
-func (l *Limiter) decide(ctx context.Context, op engine.Op, draws []Draw, d *Decision) (allowed bool, _ error) {
+func (l *Limiter) decide(ctx context.Context, op engine.Op, draws []Draw, d *Decision, by source) (allowed bool, _ error) {
 	// The cases differ only in where the steps are kept. Clearing more room than a call needs would show in its time.
 	var steps []engine.Step
 	var spare *[]engine.Step
@@ -219,6 +257,9 @@ func (l *Limiter) decide(ctx context.Context, op engine.Op, draws []Draw, d *Dec
 	}
 	if d.summarize(steps, held); spare != nil {
 		returnSteps(spare)
+	}
+	if by == byUser && l.countsAttempts.Load() {
+		l.joinAttempt(ctx, d, draws)
 	}
 	return d.Allowed, nil
 }
@@ -322,6 +363,9 @@ func (l *Limiter) TakeBatch(ctx context.Context, draws ...Draw) ([]Decision, err
 	}
 	if l.observers != nil {
 		l.observe(ctx, steps, held)
+	}
+	for i := range decisions {
+		l.joinAttempt(ctx, &decisions[i], draws[i:i+1])
 	}
 	return decisions, nil
 }

@@ -31,11 +31,16 @@ func (b *Bucket) By(key func(*http.Request) string) Rule {
 // On returns a rule that applies only to the requests that match one of patterns.
 // They are those of [http.ServeMux], such as "POST /login". As there, GET matches
 // HEAD too, and a bad pattern panics.
+//
+// Routers serve many spellings of a path as one route, so when in doubt the rule applies.
+// Letter case, a slash at the end, a suffix such as .json, dot segments and escapes make no
+// difference. A pattern that ends in a parameter also matches further segments, unless
+// you add /{$} to it. Middleware that rewrites a request's path or method goes outside the limiter.
 func (rule Rule) On(patterns ...string) Rule {
 	need(rule != nil && len(patterns) > 0, `Rule.On needs a rule and a pattern, such as "POST /login"`)
 	routes := route.NewSet(patterns)
 	return func(r *http.Request) Draw {
-		if matches, _ := routes.Match(r); !matches {
+		if !routes.MayServe(r) {
 			return Draw{}
 		}
 		return rule(r)
@@ -108,13 +113,19 @@ func (l *Limiter) Decide(w http.ResponseWriter, r *http.Request, draws ...Draw) 
 		d.summarize(nil, 0)
 		return d
 	}
-	l.admit(w, r, response.ReportFor(w, &l.reporter), draws, &d)
+	report := response.ReportFor(w, &l.reporter)
+	_, err := l.decide(r.Context(), engine.Take, draws, &d, byLibrary)
+	if a := l.attemptOf(r.Context()); a != nil && d.Allowed {
+		a.add(w, report, &d, draws)
+	} else {
+		l.answer(w, r, report, &d, err)
+	}
 	return d
 }
 
 // admit decides draws for r and answers accordingly. It fills in d, which is zero.
 func (l *Limiter) admit(w http.ResponseWriter, r *http.Request, report *response.Report, draws []Draw, d *Decision) {
-	_, err := l.decide(r.Context(), engine.Take, draws, d)
+	_, err := l.decide(r.Context(), engine.Take, draws, d, byLibrary)
 	l.answer(w, r, report, d, err)
 }
 
@@ -152,7 +163,7 @@ var errUndecided = &RequestError{
 // that is not in its plain form, such as /x/../healthz, is never exempt.
 func WithExemptRoutes(patterns ...string) Option {
 	routes := route.NewSet(patterns)
-	return func(s *settings) { s.exemptRoutes = append(s.exemptRoutes, routes) }
+	return func(s *settings) { s.exemptRoutes = append(s.exemptRoutes, routes...) }
 }
 
 // WithExemptAddresses makes the limiter's middleware and [Limiter.Admit] count no
@@ -164,13 +175,5 @@ func WithExemptAddresses(ranges ...netip.Prefix) Option {
 }
 
 func (l *Limiter) exempt(r *http.Request) bool {
-	if l.exemptRanges != nil && contains(l.exemptRanges, l.ClientAddr(r)) {
-		return true
-	}
-	for _, routes := range l.exemptRoutes {
-		if matches, plain := routes.Match(r); matches && plain {
-			return true
-		}
-	}
-	return false
+	return l.exemptRanges != nil && contains(l.exemptRanges, l.ClientAddr(r)) || l.exemptRoutes != nil && l.exemptRoutes.Serves(r)
 }

@@ -109,12 +109,25 @@ func TestA101IsTheFinalStatus(t *testing.T) {
 
 func TestARuleOnARoute(t *testing.T) {
 	g := newRig(t)
-	h := g.Middleware(g.Bucket("b", ratelimit.PerDay(0)).By(everyone).On("POST /login", "GET /items/{id}"))(ok)
-	for line, counted := range map[string]bool{
-		"POST /login": true, "POST /x/../login": true, "POST /%6Cogin": true, "GET /items%2F7": true, "GET /items/a%2Fb": true, "GET /items/7": true, "HEAD /items/7": true,
-		"GET /login": false, "POST /items/7": false, "GET /": false,
+	rule := g.Bucket("b", ratelimit.PerDay(0)).By(everyone)
+	h := g.Middleware(rule.On("POST /login", "GET /items/{id}", "GET /users/{id}/{$}", " put  /files/", "Example.org/admin", "DELETE /{$}"))(ok)
+	for counted, lines := range map[bool][]string{
+		true: {
+			"POST /login", "POST /login/", "POST /Login", "POST /login.json", "POST //x/../login", "POST /%6Cogin", "POST /x%2Fy/../login",
+			"GET /items/7", "HEAD /items/7", "GET /items%2F7", "GET /items/a%2Fb", "GET /items/7/more", "GET /items/..",
+			"GET /users/7", "PUT /files", "PUT /files/../a", "GET http://example.ORG.:8080/admin", "DELETE /",
+		},
+		false: {
+			"GET /login", "POST /logins", "POST /login-help", "POST /login/help", "POST /api/login", "POST /login.d/x",
+			"POST /items/7", "GET /items", "GET /items/", "GET /users/7/posts", "PUT /filesystem", "GET /admin", "GET /", "DELETE /x",
+		},
 	} {
-		assert.Equal(t, counted, serve(h, request(line, "")).status == http.StatusTooManyRequests, line)
+		for _, line := range lines {
+			assert.Equal(t, counted, serve(h, request(line, "")).status == http.StatusTooManyRequests, line)
+		}
+	}
+	for _, pattern := range []string{"GET /items/:id", "/files/*"} {
+		assert.Contains(t, panicOf(func() { rule.On(pattern) }), "write {name}")
 	}
 }
 
@@ -125,11 +138,13 @@ func TestExemptRoutesAndAddressesAreNotCounted(t *testing.T) {
 	closed := g.Bucket("b", ratelimit.PerDay(0))
 	inHandler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.Admit(w, r, closed.For()) })
 	rule := closed.By(everyone)
-	for _, h := range []http.Handler{g.Middleware(rule)(ok), g.CountFailures(rule)(ok), g.CountUnauthorized(rule)(answering(401)), inHandler} {
+	for _, h := range []http.Handler{g.Middleware(rule)(ok), g.CountAttempts(rule)(ok), g.CountUnauthorized(rule)(answering(401)), inHandler} {
 		for r, exempt := range map[*http.Request]bool{
 			request("GET /healthz", ""): true, request("GET /static/a.css", ""): true,
 			from("198.51.100.9:1"): true, from("[2001:db8::1]:1"): true,
 			request("POST /healthz", ""): false, request("GET /api/../healthz", ""): false,
+			request("GET /healthz/", ""): false, request("GET /Healthz", ""): false, request("GET /healthz.json", ""): false,
+			request("GET /static", ""): false, request("GET /static/../api", ""): false, request("GET /static//", ""): false,
 			request("GET /static/..%2fapi", ""): false, from("[2001:db8::2]:1"): false,
 			from("192.0.2.1:1", "X-Forwarded-For: 198.51.100.9"): false,
 		} {
@@ -220,8 +235,9 @@ func TestAConnectionWhoseBodyCameLateIsClosedThoughThe401BecomesA429(t *testing.
 }
 
 func TestAnOrdinaryRefusalKeepsTheConnection(t *testing.T) {
-	srv := listening(t, newRig(t).limiting("b", ratelimit.PerDay(0))(ok))
-	for _, body := range []string{"", `{"contents":{"en":"hi"}}`} {
+	refusing := newRig(t).limiting("b", ratelimit.PerDay(0))(ok)
+	for _, c := range []struct{ layer, body string }{{"nothing", ""}, {"nothing", "{}"}, {"TimeoutHandler", "{}"}, {"a writer with no Unwrap", "{}"}} {
+		srv, body := listening(t, layers(t)[c.layer](refusing)), c.body
 		reused := 0
 		ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{GotConn: func(c httptrace.GotConnInfo) {
 			if c.Reused {
@@ -231,7 +247,7 @@ func TestAnOrdinaryRefusalKeepsTheConnection(t *testing.T) {
 		for range 50 {
 			require.Equal(t, http.StatusTooManyRequests, fetch(t, srv, request("POST /", body).WithContext(ctx)).status)
 		}
-		assert.Greater(t, reused, 40) // a stalled machine may make a body late
+		assert.Greater(t, reused, 40, c) // a stalled machine may make a body late
 	}
 }
 

@@ -49,15 +49,16 @@ const (
 	EventFailedClosed                      // a call was not decided, because of Err
 	EventStoreDown                         // an outage began, with Err
 	EventStoreUp                           // the outage ended
+	EventAuthFailed                        // [Policy.Authenticate] failed with Err, whose text may quote a key
 )
 
 // String returns the kind's name, such as "would_refuse".
 func (k EventKind) String() string {
 	names := [...]string{
 		"unknown", "admitted", "refused", "would_refuse", "declared", "forgotten",
-		"store_call", "fallback", "failed_closed", "store_down", "store_up",
+		"store_call", "fallback", "failed_closed", "store_down", "store_up", "auth_failed",
 	}
-	if k > EventStoreUp {
+	if int(k) >= len(names) {
 		k = 0
 	}
 	return names[k]
@@ -90,7 +91,7 @@ func (e Event) Quota() Quota {
 	return e.limit.quota(e.used, e.reset)
 }
 
-// LogValue lets an event be logged with slog. It leaves out the key.
+// LogValue lets an event be logged with slog. It leaves out the key, and an error that may quote one.
 func (e Event) LogValue() slog.Value {
 	attrs := []slog.Attr{slog.String("kind", e.Kind.String())}
 	if e.Bucket != nil {
@@ -105,7 +106,7 @@ func (e Event) LogValue() slog.Value {
 	if e.Keys != 0 {
 		attrs = append(attrs, slog.Int("keys", e.Keys))
 	}
-	if e.Err != nil {
+	if e.Err != nil && e.Kind != EventAuthFailed {
 		attrs = append(attrs, slog.Any("error", e.Err))
 	}
 	return slog.GroupValue(attrs...)

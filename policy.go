@@ -1,16 +1,14 @@
 package ratelimit
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/netip"
-	"strings"
 
 	"github.com/ratelimit/ratelimit/internal/push"
+	"github.com/ratelimit/ratelimit/internal/response"
 )
 
 // A Policy is the standard policy for a notification API: six limits, and how to
@@ -24,11 +22,15 @@ type Policy struct {
 	Anonymous Limit // per address, for calls answered 401 or 403; 120 a minute
 
 	// Authenticate says who is calling, or returns [ErrUnauthorized] or
-	// [ErrForbidden]. Any other error is answered 503, and nothing is drawn.
+	// [ErrForbidden]. Any other error is answered 503, and nothing is drawn. The
+	// observer gets it as an [EventAuthFailed].
 	Authenticate func(*http.Request) (Caller, error)
 
-	// Classify says whom a body is sent to. By default it reads included_segments
-	// and tag as encoding/json would. Its error is answered by [WriteError].
+	// Classify says whom a body is sent to. Its error is answered by [WriteError].
+	//
+	// By default it reads included_segments and tag as encoding/json would, or from the
+	// query if the body is empty. It answers 400 to a body that is not JSON, and passes
+	// one that is on as application/json, so that the handler cannot read it another way.
 	Classify func(r *http.Request, body []byte) (Audience, error)
 
 	// MaxBodyBytes is the largest body that is taken; 1 MiB.
@@ -43,6 +45,9 @@ type Caller struct {
 
 // An Audience is the segments and tags that a send names, at most 100 of each.
 // Letter case and outer spaces make no difference, and a blank name is none.
+//
+// A tag that a body gives as an object has the name {"key":"plan","value":"pro"}, with
+// those two members in that order and no spaces.
 type Audience struct {
 	Segments, Tags []string
 }
@@ -69,12 +74,23 @@ func DefaultPolicy(authenticate func(*http.Request) (Caller, error)) Policy {
 }
 
 // classifyJSON is the default of [Policy.Classify].
-func classifyJSON(_ *http.Request, body []byte) (Audience, error) {
-	segments, tags, err := push.ReadAudience(bytes.TrimPrefix(body, []byte("\ufeff"))) // a handler may skip a byte order mark
-	if err != nil {
-		return Audience{}, errLargeAudience
+func classifyJSON(r *http.Request, body []byte) (a Audience, err error) {
+	if body, err = jsonIn(r, body); err != nil {
+		return Audience{}, err
 	}
-	return Audience{segments, tags}, nil
+	if len(body) > 0 {
+		labelJSON(r)
+		a.Segments, a.Tags, err = push.ReadAudience(body)
+	} else if r.URL.RawQuery != "" {
+		a.Segments, a.Tags, err = push.ReadQuery(r.URL.Query())
+	}
+	switch {
+	case errors.Is(err, push.ErrTooMany):
+		return Audience{}, errLargeAudience
+	case err != nil:
+		return Audience{}, errNotJSON
+	}
+	return a, nil
 }
 
 var errLargeAudience = &RequestError{
@@ -85,11 +101,15 @@ var errLargeAudience = &RequestError{
 
 // An Enforcer applies a [Policy], as middleware or to a direct call. Make one with
 // [Limiter.Enforce]. Each of its buckets is named as its field is, in lower case.
+//
+// IP and Anonymous are keyed on [Limiter.ClientIP], and Send, Broadcast and Read on the
+// caller's Key. For the keys of Audience, see [Enforcer.ForAudience].
 type Enforcer struct {
 	IP, Send, Broadcast, Read, Audience, Anonymous *Bucket
 
 	limiter *Limiter
 	policy  Policy
+	bodies  bodyReader
 }
 
 // Enforce declares the six buckets of p. It panics if p is not valid.
@@ -104,6 +124,7 @@ func (l *Limiter) Enforce(p Policy) *Enforcer {
 		Anonymous: l.Bucket(push.Anonymous, p.Anonymous),
 		limiter:   l,
 		policy:    p,
+		bodies:    bodyReader{limit: p.MaxBodyBytes},
 	}
 }
 
@@ -148,10 +169,19 @@ func (e *Enforcer) chain(draws []Draw, addr string, c Call, fault error) ([]Draw
 	case fault != nil || len(segments)+len(tags) == 0:
 		return append(draws, e.Send.For(key)), fault
 	}
-	draws = append(draws, e.Broadcast.For(key))
-	app, owner := c.Caller.App, "app"
+	return e.appendAudience(append(draws, e.Broadcast.For(key)), c.Caller, segments, tags), nil
+}
+
+// ForAudience returns the draws that a send by c to a makes from the Audience bucket, for
+// [Limiter.Peek] or [Limiter.Reset]. If c has an App, its Key plays no part.
+func (e *Enforcer) ForAudience(c Caller, a Audience) []Draw {
+	return e.appendAudience(nil, c, push.Distinct(a.Segments), push.Distinct(a.Tags))
+}
+
+func (e *Enforcer) appendAudience(draws []Draw, c Caller, segments, tags []string) []Draw {
+	app, owner := c.App, "app"
 	if app == "" {
-		app, owner = key, "key" // apart from an app that has the key's ID
+		app, owner = c.Key, "key" // apart from an app that has the key's ID
 	}
 	for _, name := range segments {
 		draws = append(draws, e.Audience.For(app, owner, "segment", name))
@@ -159,18 +189,21 @@ func (e *Enforcer) chain(draws []Draw, addr string, c Call, fault error) ([]Draw
 	for _, name := range tags {
 		draws = append(draws, e.Audience.For(app, owner, "tag", name))
 	}
-	return draws, nil
+	return draws
 }
 
 // Handler returns next behind the policy. Every request needs a key, so CORS and
 // public routes go outside it. Next gets the whole body, and can call [CallerFrom].
+//
+// The bodies that are being read take at most 16 MiB for one key and 256 MiB in all; one
+// that finds no room is answered 429. A body has 30 s to arrive for each MiB of MaxBodyBytes.
 func (e *Enforcer) Handler(next http.Handler) http.Handler {
 	need(e.policy.Authenticate != nil, "the Policy has no Authenticate: pass a function to DefaultPolicy")
 	l := e.limiter
 	return l.CountUnauthorized(e.Anonymous.By(l.ClientIP))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		caller, err := e.policy.Authenticate(r)
 		if err != nil || caller.Key == "" {
-			turnAway(w, r, err)
+			e.turnAway(w, r, err)
 			return
 		}
 		r = r.WithContext(context.WithValue(r.Context(), callerKey{}, caller))
@@ -183,21 +216,30 @@ func (e *Enforcer) Handler(next http.Handler) http.Handler {
 // admit decides the request of an authenticated caller, and answers it unless it may go on.
 func (e *Enforcer) admit(w http.ResponseWriter, r *http.Request, caller Caller) bool {
 	l := e.limiter
+	exempt, report := l.exempt(r), response.ReportFor(w, &l.reporter)
+	admits := func(r *http.Request, draws []Draw) bool {
+		var d Decision
+		if !exempt {
+			l.admit(w, r, report, draws, &d)
+		}
+		return exempt || d.Allowed
+	}
 	addr, call := l.ClientIP(r), Call{Caller: caller, Read: push.IsRead(r.Method)}
 	draws, _ := e.chain(make([]Draw, 0, inlineDraws), addr, call, nil)
 	if call.Read {
-		return l.Admit(w, r, draws...)
+		return admits(r, draws)
 	}
 	// The rest of a send's chain depends on its body, which is read only if IP admits it.
-	if !l.Admit(w, r, draws[0]) {
+	if !admits(r, draws[:1]) {
 		return false
 	}
-	body, fault := readBody(r, e.policy.MaxBodyBytes)
+	body, fault := e.bodies.read(w, r, caller.Key)
 	if fault == nil {
-		r.Body = io.NopCloser(bytes.NewReader(body))
 		call.Audience, fault = e.policy.Classify(r, body)
+	} else {
+		r = r.WithContext(uncancelled(r.Context())) // a read that fails cancels the context, but the call counts
 	}
-	if draws, fault = e.chain(draws[:0], addr, call, fault); !l.Admit(w, r, draws[1:]...) {
+	if draws, fault = e.chain(draws[:0], addr, call, fault); !admits(r, draws[1:]) {
 		return false
 	}
 	if fault != nil {
@@ -206,45 +248,15 @@ func (e *Enforcer) admit(w http.ResponseWriter, r *http.Request, caller Caller) 
 	return fault == nil
 }
 
-// readBody returns the whole of r's body, or a RequestError if it cannot be
-// classified: it is compressed, larger than limit or broken off.
-func readBody(r *http.Request, limit int) ([]byte, error) {
-	if r.Body == nil || r.Body == http.NoBody {
-		return nil, nil
-	}
-	for _, coding := range r.Header["Content-Encoding"] {
-		if coding = strings.TrimSpace(coding); coding != "" && !strings.EqualFold(coding, "identity") {
-			return nil, &RequestError{
-				Status:  http.StatusUnsupportedMediaType,
-				Message: "The body is compressed. Send it with no Content-Encoding.",
-			}
-		}
-	}
-	if r.ContentLength > int64(limit) {
-		return nil, bodyTooLarge(int64(limit))
-	}
-	body, err := io.ReadAll(http.MaxBytesReader(nil, r.Body, int64(limit)))
-	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, bodyTooLarge(tooLarge.Limit)
-	} else if err != nil {
-		return nil, &RequestError{Status: http.StatusBadRequest, Message: "The body was broken off before its end."}
-	}
-	return body, nil
-}
-
-func bodyTooLarge(limit int64) error {
-	return &RequestError{
-		Status:  http.StatusRequestEntityTooLarge,
-		Message: fmt.Sprintf("The body is larger than %d bytes.", limit),
-	}
-}
+var errNoCaller = errors.New("ratelimit: Authenticate returned no key and no error")
 
 // turnAway answers a request that authentication gave no key for.
-func turnAway(w http.ResponseWriter, r *http.Request, err error) {
+func (e *Enforcer) turnAway(w http.ResponseWriter, r *http.Request, err error) {
 	status, message := http.StatusServiceUnavailable, "The API key could not be checked. Retry later."
 	switch {
 	case err == nil:
 		status, message = http.StatusInternalServerError, "The server's authentication returned no key and no error."
+		e.limiter.authFailed(r.Context(), errNoCaller, status)
 	case errors.Is(err, ErrUnauthorized):
 		status, message = http.StatusUnauthorized, "The API key is missing or wrong."
 		if w.Header().Get("WWW-Authenticate") == "" {
@@ -252,8 +264,19 @@ func turnAway(w http.ResponseWriter, r *http.Request, err error) {
 		}
 	case errors.Is(err, ErrForbidden):
 		status, message = http.StatusForbidden, "The API key is not allowed to make this request."
+	case !errors.Is(err, context.Canceled) || r.Context().Err() == nil: // a client that hangs up is no fault of the server
+		e.limiter.authFailed(r.Context(), err, status)
 	}
 	WriteError(w, r, &RequestError{Status: status, Message: message})
+}
+
+// authFailed tells the operator that authentication is broken. The text of err may quote
+// the client's key, so only the observer gets it.
+func (l *Limiter) authFailed(ctx context.Context, err error, status int) {
+	l.notify(Event{Kind: EventAuthFailed, Err: err, ctx: ctx})
+	if l.authLog.due(l.engine.Clock.Now()) {
+		l.log().Error("ratelimit: Policy.Authenticate is failing; WithObserver gives its errors", "status", status, "error_type", fmt.Sprintf("%T", err))
+	}
 }
 
 // CallerFrom returns the caller of the request with this context, behind [Enforcer.Handler].

@@ -92,7 +92,7 @@ func TestNoMethodEscapesTheCount(t *testing.T) {
 func TestTheBodySaysWhetherASendIsABroadcast(t *testing.T) {
 	for want, bodies := range map[string][]string{
 		"ip send": {
-			``, `not json`, `{"included_segments":["All"]`, `{"data":{"tag":"a"}}`,
+			``, `[]`, `{"data":{"tag":"a"}}`,
 			`{"included_segments":[],"tag":""}`, `{"included_segments":null,"tag":null}`, `{"included_segments":[" "]}`,
 		},
 		"ip broadcast audience": {
@@ -117,6 +117,10 @@ func TestWhichSendsShareAnAudience(t *testing.T) {
 	}{
 		{"k1@app", `{"included_segments":["All"]}`, "k2@app", `{"included_segments":["b"," aLL "]}`, true},
 		{"k1@app", `{"tag":{"a":"x","b":"y"}}`, "k2@app", `{"tag":{ "b":"y", "a":"x" }}`, true},
+		{"k1@app", `{"tag":{"key":"plan","value":"pro","request_id":1}}`, "k2@app", `{"tag":{"name":"plan","value":"pro","request_id":2}}`, true},
+		{"k1@app", `{"tag":{"name":"plan","key":"x"}}`, "k2@app", `{"tag":{"name":"plan","key":"y"}}`, true},
+		{"k1@app", `{"tag":{"a":1}}`, "k2@app", `{"tag":{"b":2}}`, true},
+		{"k1@app", `{"tag":{"key":"plan","value":"pro"}}`, "k2@app", `{"tag":{"key":"plan","value":"free"}}`, false},
 		{"k1", `{"tag":"a"}`, "k1", `{"tag":"A"}`, true},
 		{"k1@app", `{"tag":"a"}`, "k1@app", `{"included_segments":["a"]}`, false},
 		{"k1@app", `{"tag":"a"}`, "k2@other", `{"tag":"a"}`, false},
@@ -191,6 +195,64 @@ func TestWhenAuthenticationFailsNothingIsDrawn(t *testing.T) {
 	assert.Zero(t, a.IP.Len()+a.Anonymous.Len())
 }
 
+func TestTheOperatorIsToldWhenAuthenticationFails(t *testing.T) {
+	var events []ratelimit.Event
+	g := newRig(t, ratelimit.WithObserver(func(e ratelimit.Event) {
+		if e.Kind == ratelimit.EventAuthFailed {
+			events = append(events, e)
+		}
+	}))
+	h := g.Enforce(ratelimit.DefaultPolicy(authenticate)).Handler(ok)
+	for _, key := range []string{"", "locked", "k", "database-down", "database-down", "nobody"} {
+		serve(h, request("GET /", "", "Key: "+key))
+	}
+	require.Len(t, events, 3)
+	require.EqualError(t, events[0].Err, "secret")
+	assert.Equal(t, 1, g.log.lines())
+	assert.Contains(t, g.log.String(), "Authenticate is failing")
+	assert.NotContains(t, g.log.String()+events[0].String(), "secret")
+}
+
+func TestAJSONBodyReachesTheHandlerAsJSON(t *testing.T) {
+	var seen []string
+	h := newAPI(t).Enforcer.Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { seen = r.Header["Content-Type"] }))
+	for _, given := range [][]string{nil, {"text/xml"}, {"application/json; charset=utf-16"}, {"application/json", "text/xml"}} {
+		r := request("POST /", `{"a":"&tag=x&"}`, "Key: k")
+		r.Header["Content-Type"] = given
+		serve(h, r)
+		assert.Equal(t, []string{"application/json"}, seen)
+		assert.Equal(t, given, r.Header["Content-Type"], "the request further out is unchanged")
+	}
+}
+
+func TestAFormThatAuthenticationHasReadIsNotJSON(t *testing.T) {
+	a := newAPI(t, func(p *ratelimit.Policy) {
+		p.Authenticate = func(r *http.Request) (ratelimit.Caller, error) { return ratelimit.Caller{Key: r.FormValue("key")}, nil }
+	})
+	assert.Equal(t, http.StatusBadRequest, a.post("", "key=k&tag=a", "Content-Type: application/x-www-form-urlencoded").status)
+}
+
+func TestWithNoBodyTheQueryNamesTheAudience(t *testing.T) {
+	for query, body := range map[string]string{
+		"tag=A": `{"tag":"a"}`, "IncludedSegments=b&IncludedSegments=All": `{"included_segments":["all"]}`,
+		`Tag={"key":"plan","id":7}`: `{"tag":{"key":"plan"}}`,
+	} {
+		a := newAPI(t, oneSendPerAudience)
+		assert.Equal(t, "ip send", serve(a, request("POST /?"+query, "{}", "Key: k")).buckets())
+		assert.Equal(t, http.StatusOK, serve(a, request("POST /?"+query, "", "Key: k")).status)
+		assert.Equal(t, http.StatusTooManyRequests, a.post("k", body).status, query)
+	}
+}
+
+func TestAnAudienceCanBeNamedAndReset(t *testing.T) {
+	a := newAPI(t, oneSendPerAudience)
+	const body = `{"included_segments":["All"],"tag":{"value":"Pro","name":"plan","id":1}}`
+	assert.Equal(t, []int{200, 429}, statuses(2, func() answer { return a.post("k@shop", body) }))
+	audience := ratelimit.Audience{Segments: []string{" all"}, Tags: []string{`{"key":"plan","value":"pro"}`}}
+	require.NoError(t, a.Reset(t.Context(), a.ForAudience(ratelimit.Caller{App: "shop"}, audience)...))
+	assert.Equal(t, http.StatusOK, a.post("k@shop", body).status)
+}
+
 func segments(n int) string {
 	names := make([]string, n)
 	for i := range names {
@@ -217,6 +279,9 @@ func TestABodyThatCannotBeClassifiedIsCountedAndRefused(t *testing.T) {
 		{chunked(io.MultiReader(strings.NewReader(`{"tag":"a"}`), iotest.ErrReader(io.ErrUnexpectedEOF))), 400, "ip send", "broken off"},
 		{request("POST /", "{}", "Key: k", "Content-Encoding: Identity"), 200, "ip send", "sent"},
 		{request("POST /", "{}", "Key: k", "Content-Encoding: identity", "Content-Encoding: gzip"), 415, "ip send", "compressed"},
+		{request("POST /", "<send><tag>a</tag></send>", "Key: k"), 400, "ip send", "not JSON"},
+		{request("POST /", "1=1&tag=a", "Key: k"), 400, "ip send", "not JSON"},
+		{request("POST /", `{"tag":"a"`, "Key: k"), 400, "ip send", "not JSON"},
 		{request("POST /", segments(100), "Key: k"), 200, "ip broadcast audience", "sent"},
 		{request("POST /", segments(101), "Key: k"), 422, "ip broadcast", "at most 100 segments"},
 	} {

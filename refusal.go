@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/field"
@@ -14,7 +15,7 @@ import (
 
 // WithRefusal replaces the answer to a refused request, which by default is
 // {"message":"Too many requests. Retry after 1 second."}. When refuse is called, the
-// headers are set and the unread part of the request's body has been discarded. The
+// headers are set, Cache-Control: no-store among them, and the unread part of the request's body has been discarded. The
 // status is 429 unless refuse writes another.
 func WithRefusal(refuse func(http.ResponseWriter, *http.Request, Decision)) Option {
 	need(refuse != nil, "WithRefusal(nil): leave the option out for the default answer")
@@ -60,6 +61,12 @@ func messageRefusal(w http.ResponseWriter, _ *http.Request, d Decision) {
 
 // problemRefusal answers with the IETF draft's problem type; see RFC 9457.
 func problemRefusal(w http.ResponseWriter, _ *http.Request, d Decision) {
+	policy := d.Bucket
+	for it := range field.Items(w.Header()[field.State]) {
+		if name, err := strconv.Unquote(`"` + it.Name + `"`); err == nil && strings.HasPrefix(name, d.Bucket) {
+			policy = name // the header may have numbered it
+		}
+	}
 	text, _ := json.Marshal(struct { // strings always marshal
 		Type     string   `json:"type"`
 		Title    string   `json:"title"`
@@ -68,7 +75,7 @@ func problemRefusal(w http.ResponseWriter, _ *http.Request, d Decision) {
 		Policies []string `json:"violated-policies"`
 	}{
 		"https://iana.org/assignments/http-problem-types#quota-exceeded", "Quota Exceeded",
-		http.StatusTooManyRequests, explain(d), []string{d.Bucket},
+		http.StatusTooManyRequests, explain(d), []string{policy},
 	})
 	response.Send(w, http.StatusTooManyRequests, "application/problem+json", text)
 }

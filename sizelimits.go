@@ -39,6 +39,11 @@ type SizeLimits struct {
 	//
 	// A language that lacks a title or a message uses the "en" one.
 	MeasurePayload func(n Notification) (int, error)
+
+	// CountDevices returns how many devices a send reaches, for [SizeLimits.Handler]. It is
+	// called once the other limits have passed, and its error is answered by [WriteError].
+	// If it is nil, the middleware does not check Devices.
+	CountDevices func(r *http.Request, n Notification) (int, error)
 }
 
 // DefaultSizeLimits returns the standard limits.

@@ -205,3 +205,25 @@ func FuzzUpstreamHeaders(f *testing.F) {
 		}
 	})
 }
+
+func TestTwoLimitsOfOneNameHaveDistinctNamesInTheIETFStyle(t *testing.T) {
+	for name, between := range layers(t) {
+		perIP := func(limit ratelimit.Limit) func(http.Handler) http.Handler {
+			return ratelimit.PerIP(limit, ratelimit.WithHeaders(ratelimit.HeadersIETF), ratelimit.WithClock(newRig(t).clock))
+		}
+		srv := listening(t, perIP(ratelimit.PerMinute(60))(between(perIP(ratelimit.PerMinute(1))(ok))))
+		assert.Equal(t, map[string]string{"RateLimit-Policy": `"ip";q=60;w=60, "ip-2";q=1;w=60`, "RateLimit": `"ip-2";r=0;t=60`},
+			fetch(t, srv, request("GET /", "")).limits(), name)
+		refused := fetch(t, srv, request("GET /", ""))
+		assert.Equal(t, `"ip-2";r=0;t=60`, refused.limits()["RateLimit"], name)
+		if name == "nothing" {
+			assert.Contains(t, refused.body, `"violated-policies":["ip-2"]`)
+		}
+	}
+}
+
+func TestAnUpstreamsItemMayHaveParametersThatWeDoNotKnow(t *testing.T) {
+	upstream := proxyTo(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("RateLimit", `"up";r=0;t=5;note="x"`) }))
+	h := newRig(t, ratelimit.WithHeaders(ratelimit.HeadersIETF)).limiting("b", ratelimit.PerMinute(10))(upstream)
+	assert.Equal(t, `"up";r=0;t=5;note="x"`, get(h).limits()["RateLimit"])
+}

@@ -22,6 +22,17 @@ var setsHeader = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 	w.WriteHeader(http.StatusOK)
 })
 
+var succeeds = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	ratelimit.Succeeded(r.Context())
+	w.WriteHeader(http.StatusOK)
+})
+
+func fromBrowser(r *http.Request) {
+	for name := range strings.FieldsSeq("Accept Accept-Encoding Accept-Language Cookie Referer Sec-Fetch-Dest Sec-Fetch-Mode Sec-Fetch-Site User-Agent") {
+		r.Header.Set(name, "x")
+	}
+}
+
 func httpPaths() []path {
 	serving := func(name string, h http.Handler, change func(*http.Request), opts ...ratelimit.Option) path {
 		return path{name, func() op { return requests(ratelimit.PerIP(roomy, opts...)(h), http.StatusOK, change)() }}
@@ -33,9 +44,9 @@ func httpPaths() []path {
 			}
 		}
 	}
-	counting := func(name string, count func(*ratelimit.Limiter, ...ratelimit.Rule) middleware) path {
+	counting := func(name string, h http.Handler, count func(*ratelimit.Limiter, ...ratelimit.Rule) middleware) path {
 		return onBucket(name, roomy, func(l *ratelimit.Limiter, b *ratelimit.Bucket) op {
-			return requests(count(l, b.By(l.ClientIP))(handler), http.StatusOK, nil)()
+			return requests(count(l, b.By(l.ClientIP))(h), http.StatusOK, nil)()
 		})
 	}
 	proxy := ratelimit.WithTrustedProxies(netip.MustParsePrefix("10.0.0.0/8"))
@@ -43,18 +54,24 @@ func httpPaths() []path {
 		serving("`PerIP`", handler, nil),
 		serving("`PerIP`, the handler sets a header", setsHeader, nil),
 		serving("`PerIP`, with metrics", handler, nil, metrics.Register(prometheus.NewRegistry())),
+		serving("`PerIP`, a request with a browser's headers", handler, fromBrowser),
 		serving("`PerIP`, IPv6", handler, peer("[2001:db8:1:2:3:4:5:6]:443")),
 		serving("`PerIP`, `X-Forwarded-For`", handler, peer("10.0.0.1:1", "X-Forwarded-For", "203.0.113.7, 10.0.0.2"), proxy),
 		serving("`PerIP`, `Forwarded`", handler, peer("10.0.0.1:1", "Forwarded", "for=203.0.113.7;proto=https, for=10.0.0.2"),
 			proxy, ratelimit.WithForwardedHeader("Forwarded")),
 		serving("`PerIP`, a forwarding header of 1 MiB", handler, peer("10.0.0.1:1", "X-Forwarded-For", strings.Repeat("9", 1<<20)), proxy),
 		serving("`PerIP`, `HeadersIETF`", handler, nil, ratelimit.WithHeaders(ratelimit.HeadersIETF)),
+		serving("`PerIP`, `HeadersX`", handler, nil, ratelimit.WithHeaders(ratelimit.HeadersX)),
 		serving("`PerIP`, `HeadersOnRefusal`", handler, nil, ratelimit.WithHeaders(ratelimit.HeadersOnRefusal)),
 		serving("`PerIP`, `HeadersNone`", handler, nil, ratelimit.WithHeaders(ratelimit.HeadersNone)),
 		serving("`PerIP`, with exempt routes", handler, nil, ratelimit.WithExemptRoutes("GET /healthz", "/static/")),
 		serving("`PerIP`, stacked on another", ratelimit.PerIP(roomy.WithBurst(hotCount/2))(handler), nil),
-		counting("`CountFailures`, a success", (*ratelimit.Limiter).CountFailures),
-		counting("`CountUnauthorized`, a 200", (*ratelimit.Limiter).CountUnauthorized),
+		onBucket("a rule `On` another route", roomy, func(l *ratelimit.Limiter, b *ratelimit.Bucket) op {
+			return requests(l.Middleware(b.By(l.ClientIP).On("POST /login", "GET /v1/items/{id}"))(handler), http.StatusOK, nil)()
+		}),
+		counting("`CountAttempts`, a success", succeeds, (*ratelimit.Limiter).CountAttempts),
+		counting("`CountAttempts`, a failure", handler, (*ratelimit.Limiter).CountAttempts),
+		counting("`CountUnauthorized`, a 200", handler, (*ratelimit.Limiter).CountUnauthorized),
 	}
 }
 
@@ -73,11 +90,22 @@ func policy() ratelimit.Policy {
 	return p
 }
 
+func posting(body io.Reader) *http.Request {
+	r := httptest.NewRequest(http.MethodPost, "/api/v1/notifications", io.NopCloser(body))
+	r.Header.Set("Content-Type", "application/json")
+	return r
+}
+
 func enforcing(name, method string, body []byte, want int) path {
+	return sending(name, method, body, want, func() http.Handler { return ratelimit.New().Enforce(policy()).Handler(handler) })
+}
+
+func sending(name, method string, body []byte, want int, build func() http.Handler) path {
 	return path{name, func() op {
-		h, w := ratelimit.New().Enforce(policy()).Handler(handler), newWriter()
+		h, w := build(), newWriter()
 		reader := bytes.NewReader(body)
-		r := httptest.NewRequest(method, "/api/v1/notifications", io.NopCloser(reader))
+		r := posting(reader)
+		r.Method = method
 		r.ContentLength = int64(len(body))
 		return func(int) bool {
 			reader.Reset(body)
@@ -90,6 +118,9 @@ func bodyPaths() []path {
 	paths := []path{
 		enforcing("`Enforce`, a read", http.MethodGet, nil, http.StatusOK),
 		enforcing("`Enforce`, a send of 60 B", http.MethodPost, []byte(`{"include_external_ids":["u1"],"contents":{"en":"Shipped"}}`), http.StatusOK),
+		sending("`Enforce` and `SizeLimits.Handler`, 200 B", http.MethodPost, notification(200), http.StatusOK, func() http.Handler {
+			return ratelimit.New().Enforce(policy()).Handler(ratelimit.DefaultSizeLimits().Handler(handler))
+		}),
 	}
 	for _, size := range []struct {
 		name  string
@@ -99,8 +130,8 @@ func bodyPaths() []path {
 		paths = append(paths,
 			enforcing("`Enforce`, a broadcast of "+size.name, http.MethodPost, body, http.StatusOK),
 			path{"— of which `Classify`", func() op {
-				classify := policy().Classify
-				return func(int) bool { return len(must(classify(nil, body)).Segments) == 1 }
+				classify, r := policy().Classify, posting(nil)
+				return func(int) bool { return len(must(classify(r, body)).Segments) == 1 }
 			}},
 			path{"— `json.Unmarshal` of its two fields, for scale", func() op {
 				return func(int) bool {

@@ -142,6 +142,9 @@ func (w *writer) Header() http.Header       { return w.header }
 func (w *writer) WriteHeader(status int)    { w.status = status }
 func (*writer) Write(p []byte) (int, error) { return len(p), nil }
 
+// SetReadDeadline is here because a server's writer has it.
+func (*writer) SetReadDeadline(time.Time) error { return nil }
+
 // serve returns the status with which h answers r.
 func (w *writer) serve(h http.Handler, r *http.Request) int {
 	clear(w.header)

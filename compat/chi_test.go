@@ -21,7 +21,7 @@ func chiApp(a *app) http.Handler {
 	for path, h := range a.plainRoutes() {
 		api.Get(path, h)
 	}
-	api.With(a.countFailures).Get("/login", login)
+	api.With(a.countAttempts).Get("/login", login)
 	return r
 }
 

@@ -55,7 +55,7 @@ func echo4App(a *app) http.Handler {
 			return echo.ErrUnauthorized
 		}
 		return nil
-	}, forEcho4(a.countFailures))
+	}, forEcho4(a.countAttempts))
 	api.GET("/401/written", func(c echo.Context) error { return c.JSON(http.StatusUnauthorized, denied) })
 	api.GET("/401/returned", func(echo.Context) error { return echo.NewHTTPError(http.StatusUnauthorized, denied) })
 	api.GET("/403/bare", func(c echo.Context) error { return c.NoContent(http.StatusForbidden) })

@@ -61,7 +61,7 @@ func ginApp(a *app) http.Handler {
 		}
 		c.String(http.StatusOK, "exported")
 	})
-	api.GET("/login", forGin(a.countFailures), func(c *gin.Context) {
+	api.GET("/login", forGin(a.countAttempts), func(c *gin.Context) {
 		if !knowsPassword(c.Request) {
 			c.Status(http.StatusUnauthorized)
 		}

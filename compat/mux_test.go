@@ -31,7 +31,7 @@ func muxApp(a *app) http.Handler {
 	for path, h := range a.plainRoutes() {
 		api.Handle("GET /api"+path, h)
 	}
-	api.Handle("GET /api/login", a.countFailures(http.HandlerFunc(login)))
+	api.Handle("GET /api/login", a.countAttempts(http.HandlerFunc(login)))
 
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", health)

@@ -30,10 +30,12 @@ http {
 	fastcgi_temp_path fastcgi;
 	uwsgi_temp_path uwsgi;
 	scgi_temp_path scgi;
+	proxy_cache_path cache keys_zone=pages:1m;
 	server {
 		listen %s;
 		location / {
 			proxy_pass %s;
+			proxy_cache pages;
 			proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
 		}
 	}
@@ -125,4 +127,19 @@ func TestAClientThatGoesAroundNginxCannotForgeItsAddress(t *testing.T) {
 	s := addressServer(t, trustNginx)
 	s.Start()
 	assertForgeriesChangeNothing(t, s.URL)
+}
+
+func TestNginxDoesNotServeOneClientsRefusalToAnother(t *testing.T) {
+	l := stillLimiter(trustNginx)
+	limited := l.Middleware(l.Bucket("ip", ratelimit.PerMinute(1)).By(l.ClientIP))(http.HandlerFunc(health))
+	url := nginxBefore(t, serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Cache-Control", "public, max-age=300")
+		w.Header().Set("X-Accel-Expires", "300")
+		limited.ServeHTTP(w, r)
+	})).URL)
+	first, second := clientAt(t, "127.0.0.2"), clientAt(t, "127.0.0.3")
+	assert.Equal(t, http.StatusOK, get(t, first, url+"/a", nil).status)
+	assert.Equal(t, http.StatusOK, get(t, first, url+"/a", nil).status, "from the cache")
+	assert.Equal(t, http.StatusTooManyRequests, get(t, first, url+"/b", nil).status)
+	assert.Equal(t, http.StatusOK, get(t, second, url+"/b", nil).status)
 }

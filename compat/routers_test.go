@@ -43,13 +43,13 @@ const denied = "denied by the handler"
 var errBroken = errors.New("the database is down")
 
 // An app is a running API under the standard policy. Each of anonymous, exports
-// and countFailures allows 2 a minute.
+// and countAttempts allows 2 a minute.
 type app struct {
 	router
 	limiter       *ratelimit.Limiter
 	enforcer      *ratelimit.Enforcer
 	exports       *ratelimit.Bucket
-	countFailures func(http.Handler) http.Handler
+	countAttempts func(http.Handler) http.Handler
 	events        eventStream
 	server        *httptest.Server
 
@@ -71,7 +71,7 @@ func newApp(t *testing.T, r router) *app {
 		limiter:       l,
 		enforcer:      l.Enforce(p),
 		exports:       l.Bucket("exports", ratelimit.PerMinute(2)),
-		countFailures: l.CountFailures(l.Bucket("login", ratelimit.PerMinute(2)).By(l.ClientIP)),
+		countAttempts: l.CountAttempts(l.Bucket("login", ratelimit.PerMinute(2)).By(l.ClientIP)),
 		events:        make(eventStream),
 		logged:        make(chan logLine, 10),
 	}
@@ -84,7 +84,14 @@ func callerKey(r *http.Request) string {
 	return caller.Key
 }
 
-func knowsPassword(r *http.Request) bool { return r.URL.Query().Get("password") == "right" }
+// knowsPassword checks the password, and tells the limiter if it is right.
+func knowsPassword(r *http.Request) bool {
+	right := r.URL.Query().Get("password") == "right"
+	if right {
+		ratelimit.Succeeded(r.Context())
+	}
+	return right
+}
 
 // expect makes a call, and checks the status that the client and the logger see.
 func (a *app) expect(t *testing.T, status int, path, key string) answer {
@@ -174,7 +181,7 @@ func TestAdmitInAHandlerEndsInOneSetOfHeaders(t *testing.T) {
 	})
 }
 
-func TestCountFailuresOnOneRouteSeesWhichCallsFail(t *testing.T) {
+func TestCountAttemptsOnOneRouteSeesWhichCallsFail(t *testing.T) {
 	inEachRouter(t, func(t *testing.T, a *app) {
 		for range 3 {
 			assertOneSet(t, a.expect(t, http.StatusOK, "/api/login?password=right", goodKey).header, "2")

@@ -38,7 +38,7 @@ func newGuards() map[string]guard {
 		{ratelimit.PerIP(five, ratelimit.WithClock(clock.NewMock())), "4"},
 		{l.Middleware(byIP("calls")), "4"},
 		{l.CountUnauthorized(byIP("denials")), ""},
-		{l.CountFailures(byIP("failures")), "5"},
+		{l.CountAttempts(byIP("attempts")), "4"},
 		{l.Enforce(ratelimit.DefaultPolicy(authenticate)).Handler, "39"},
 	}
 	stacked := func(h http.Handler) http.Handler {
@@ -49,7 +49,7 @@ func newGuards() map[string]guard {
 	}
 	return map[string]guard{
 		"PerIP": guards[0], "Middleware": guards[1], "CountUnauthorized": guards[2],
-		"CountFailures": guards[3], "Enforcer": guards[4], "stacked": {stacked, "4"},
+		"CountAttempts": guards[3], "Enforcer": guards[4], "stacked": {stacked, "4"},
 	}
 }
 

@@ -125,7 +125,7 @@ func TestEachCounterIsSharedByAnOrganisationsKeysAndNoOthers(t *testing.T) {
 			r := s.get(acme, c.paths[0])
 			assert.Equal(t, http.StatusTooManyRequests, r.Status)
 			assert.Equal(t, http.Header{
-				"Content-Type": {"application/json"}, "Retry-After": {c.wait},
+				"Content-Type": {"application/json"}, "Cache-Control": {"no-store"}, "Retry-After": {c.wait},
 				"X-Ratelimit-Limit": {fmt.Sprint(c.limit)}, "X-Ratelimit-Window": {"60"},
 			}, r.Header)
 			assert.Regexp(t, `^{"error":"The `+c.counter+` limit [^"]*","error_code":"rate_limited"}`, r.Body)

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"io"
 	"net/http"
+	"strings"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/examples/internal/demo"
@@ -26,8 +28,10 @@ func newAPI(store *redisstore.Store, opts ...ratelimit.Option) *api {
 		reuseOpts = append(reuseOpts, reuse.WithStore(store, "receipts"))
 	}
 	a := &api{limiter: ratelimit.New(opts...), receipts: reuse.New[receipt](0, reuseOpts...)}
+	sizes := ratelimit.DefaultSizeLimits()
+	sizes.CountDevices = countDevices
 	routes := demo.Routes(map[string]http.Handler{
-		"POST /api/v1/notifications":     http.HandlerFunc(a.post),
+		"POST /api/v1/notifications":     sizes.Handler(http.HandlerFunc(a.post)),
 		"GET /api/v1/notifications/{id}": http.HandlerFunc(a.get),
 	}, ratelimit.WriteError)
 	a.Handler = a.limiter.Enforce(ratelimit.DefaultPolicy(a.authenticate)).Handler(routes)
@@ -52,20 +56,22 @@ func (a *api) post(w http.ResponseWriter, r *http.Request) {
 	demo.WriteJSON(w, http.StatusCreated, status{id, "recorded", n.Devices})
 }
 
-// readNotification returns the notification in r, if it is within the size limits.
-func readNotification(r *http.Request) (n ratelimit.Notification, err error) {
-	body, err := io.ReadAll(r.Body) // the policy has capped it
+// readNotification returns the notification that the size limits have checked, if it
+// also meets the rules of this API.
+func readNotification(r *http.Request) (ratelimit.Notification, error) {
+	n, sent := ratelimit.NotificationFrom(r.Context())
+	if !sent {
+		return n, demo.Fault(http.StatusBadRequest, "The body is empty, which is not JSON.")
+	}
+	// A misspelt included_segments would otherwise make a send to nobody.
+	body, err := io.ReadAll(r.Body)
 	if err != nil {
 		return n, err
 	}
-	if err := demo.DecodeJSON(body, &n); err != nil {
-		return n, err
-	}
-	if n.Devices, err = countDevices(n); err != nil {
-		return n, err
-	}
-	if err := ratelimit.DefaultSizeLimits().Apply(&n); err != nil {
-		return n, err
+	strict := json.NewDecoder(bytes.NewReader(demo.TrimBOM(body)))
+	strict.DisallowUnknownFields()
+	if err := strict.Decode(new(ratelimit.Notification)); err != nil {
+		return n, demo.Fault(http.StatusBadRequest, "The body has an %.200s.", strings.TrimPrefix(err.Error(), "json: "))
 	}
 	if len(n.Contents) == 0 {
 		return n, demo.Fault(http.StatusUnprocessableEntity, "contents is missing: give the message in at least one language.")

@@ -207,6 +207,8 @@ func TestABadRequestIsCountedAndToldTheCause(t *testing.T) {
 		{s.post("demo-key-locked", hello), 403, "not allowed"},
 		{s.post("demo-key-1", ""), 400, "not JSON"},
 		{s.post("demo-key-1", hello+"}"), 400, "not JSON"},
+		{s.post("demo-key-1", "{\"contents\":{\"en\":\"Caf\xe9\"}}"), 400, "not in UTF-8"},
+		{s.post("demo-key-1", `{"included_segment":["All"],"contents":{"en":"Sale"}}`), 400, "included_segment"},
 		{s.post("demo-key-1", "[]"), 400, "must be a JSON object"},
 		{s.post("demo-key-1", `{"contents":"Hi"}`), 400, "contents has the wrong type"},
 		{s.post("demo-key-1", `{"data":[1]}`), 400, "data has the wrong type"},

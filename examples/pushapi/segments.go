@@ -13,7 +13,7 @@ var segmentSizes = map[string]int{"all": 5_000, "worldwide": 1_200_000}
 
 // countDevices returns how many devices n reaches. As in the policy, letter case
 // and outer spaces make no difference to a segment, and a blank name is none.
-func countDevices(n ratelimit.Notification) (int, error) {
+func countDevices(_ *http.Request, n ratelimit.Notification) (int, error) {
 	devices := len(n.IncludeSubscriptionIDs) + len(n.IncludeExternalIDs)
 	counted := map[string]bool{"": true}
 	for _, given := range n.IncludedSegments {

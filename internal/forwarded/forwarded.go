@@ -19,10 +19,11 @@ const (
 // The address is not valid if s is none.
 func ParseAddr(s string) (netip.Addr, string) {
 	if inner, ok := strings.CutPrefix(s, "["); ok {
-		var port string
-		if s, port, ok = strings.Cut(inner, "]"); !ok || port != "" && port[0] != ':' {
+		end := strings.LastIndexByte(inner, ']') // a zone may have brackets in it
+		if port := inner[end+1:]; end < 0 || port != "" && port[0] != ':' {
 			return netip.Addr{}, ""
 		}
+		s = inner[:end]
 	} else if i := strings.IndexByte(s, ':'); i >= 0 && i == strings.LastIndexByte(s, ':') {
 		s = s[:i]
 	}
@@ -74,6 +75,16 @@ func (h *Hops) Next() (netip.Addr, string) {
 		return ParseAddr(entry)
 	}
 	return netip.Addr{}, ""
+}
+
+// First returns the last address of a walk of lines, which is the one that claims to
+// be the original client's. It is not valid if the walk finds none.
+func First(lines []string, rfc7239 bool) (first netip.Addr) {
+	hops := NewHops(lines, rfc7239)
+	for hop, _ := hops.Next(); hop.IsValid(); hop, _ = hops.Next() {
+		first = hop
+	}
+	return first
 }
 
 // forParameter returns the value of "for" in an element of the Forwarded header.

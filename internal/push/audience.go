@@ -7,17 +7,24 @@ package push
 
 import (
 	"bytes"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"sort"
+	"strings"
 )
 
 // MaxSegments is the most distinct segments, and the most distinct tags, that
 // one body may name. Repeats of a name do not count.
 const MaxSegments = 100
 
-// ErrTooMany reports a body that names more than MaxSegments segments or tags.
-var ErrTooMany = fmt.Errorf("more than %d segments or tags", MaxSegments)
+// The errors of [ReadAudience].
+var (
+	ErrTooMany = fmt.Errorf("more than %d segments or tags", MaxSegments)
+	ErrNotJSON = errors.New("not JSON")
+)
 
 const (
 	segmentsField = "included_segments"
@@ -25,57 +32,65 @@ const (
 )
 
 // ReadAudience returns the segments and tags that a JSON body names, in the form that
-// [Distinct] gives. Its only error is [ErrTooMany].
+// [Distinct] gives. Like a json.Decoder, it reads the first value and ignores what follows.
 //
-// Like a json.Decoder, it reads the first value and ignores what follows. If
-// that is not a valid object, the body names nothing.
-//
-// Either field holds one name or a list of them, and every occurrence of a
-// field counts. A name that is not a string comes back as a canonical text.
-// Null, a blank string, an empty list and an empty object name nothing.
+// Either field holds one name or a list of them, and every occurrence of a field counts.
+// A name that is not a string comes back as a canonical text, which for an object has
+// only its key and its value. Null, a blank string, an empty list and an empty object
+// name nothing.
 func ReadAudience(body []byte) (segments, tags []string, err error) {
 	s := scanner{text: body}
-	if s.peek() != '{' {
-		return nil, nil, nil
-	}
-	var (
-		segmentSet, tagSet set
-		objects            = make([]int, 0, 4) // where each tag object starts
-		sinceNull          int                 // the first of them after the last null tag
-	)
-	for more := s.enter('}'); more; more = s.next('}') {
-		switch field(s.key()) {
-		case segmentsField:
-			segmentSet = segmentSet.addField(&s)
-		case tagField:
-			switch s.peek() {
-			case '{':
-				objects = append(objects, s.pos)
-			case 'n':
-				sinceNull = len(objects)
+	var inSegments, inTag audienceField
+	if s.peek() == '{' {
+		for more := s.enter('}'); more; more = s.next('}') {
+			switch fieldOf(s.key(), segmentsField, tagField) {
+			case segmentsField:
+				inSegments.read(&s)
+			case tagField:
+				inTag.read(&s)
+			default:
+				s.skip()
 			}
-			tagSet = tagSet.addField(&s)
-		default:
-			s.skip()
 		}
+	} else if s.skip(); s.peek() != 0 { // a form may begin like a number
+		s.fail()
 	}
 	if s.failed {
-		return nil, nil, nil
+		return nil, nil, ErrNotJSON
 	}
-	// encoding/json merges repeated objects. A null between them empties a
-	// map or a pointer, and leaves a struct as it is.
-	tagSet = tagSet.addMerged(body, objects)
-	if sinceNull > 0 {
-		tagSet = tagSet.addMerged(body, objects[sinceNull:])
-	}
+	segmentSet, tagSet := inSegments.all(), inTag.all()
 	if segmentSet.overflowed() || tagSet.overflowed() {
 		return nil, nil, ErrTooMany
 	}
 	return segmentSet, tagSet, nil
 }
 
-// field returns the field that encoding/json would match with a key, or "".
-func field(key []byte) string {
+// ReadQuery returns the segments and tags in a URL's query. For a request with no body,
+// gin and echo bind that instead, by a field's tag or by its name in Go.
+func ReadQuery(query url.Values) (segments, tags []string, err error) {
+	fields := map[string][]json.RawMessage{}
+	for name, values := range query {
+		name = strings.Replace(strings.ToLower(name), "includedsegments", segmentsField, 1)
+		if name != segmentsField && name != tagField {
+			continue
+		}
+		for _, value := range values {
+			text := []byte(value)
+			if !json.Valid(text) || !strings.Contains(value, "{") { // gin decodes a struct from JSON
+				text, _ = json.Marshal(value) // strings always marshal
+			}
+			fields[name] = append(fields[name], text)
+		}
+	}
+	body, err := json.Marshal(fields)
+	if err != nil {
+		return nil, nil, err
+	}
+	return ReadAudience(body)
+}
+
+// fieldOf returns the one of fields that encoding/json would match with a key, or "".
+func fieldOf(key []byte, fields ...string) string {
 	const longest = len(segmentsField) * len(`\u0000`)
 	if len(key) > longest {
 		return ""
@@ -83,65 +98,119 @@ func field(key []byte) string {
 	if bytes.IndexByte(key, '\\') >= 0 {
 		key = appendUnescaped(make([]byte, 0, longest), key)
 	}
-	switch {
-	case bytes.EqualFold(key, []byte(segmentsField)):
-		return segmentsField
-	case bytes.EqualFold(key, []byte(tagField)):
-		return tagField
+	for _, field := range fields {
+		if bytes.EqualFold(key, []byte(field)) {
+			return field
+		}
 	}
 	return ""
 }
 
-// A set is a sorted list of canonical names.
-type set []string
+// An audienceField gathers what the occurrences of one field name.
+type audienceField struct {
+	names       set
+	occurrences int
+	merged      selector // of all the objects
+}
 
-func (names set) overflowed() bool { return len(names) > MaxSegments }
-
-// addField adds the name, or the list of names, that s reads next.
-func (names set) addField(s *scanner) set {
-	if s.peek() != '[' {
-		return names.addValue(s)
+// read adds the name, or the list of names, that s reads next.
+func (f *audienceField) read(s *scanner) {
+	if f.occurrences++; s.peek() != '[' {
+		f.readName(s)
+		return
 	}
 	for more := s.enter(']'); more; more = s.next(']') {
-		names = names.addValue(s)
+		f.readName(s)
+	}
+}
+
+func (f *audienceField) readName(s *scanner) {
+	switch {
+	case f.names.overflowed() || s.atEmpty():
+		s.skip()
+	case s.peek() == '"':
+		f.names = f.names.add(appendName(make([]byte, 0, 64), s.quoted()))
+	case s.peek() == '{':
+		one := readSelector(s)
+		f.names = one.addTo(f.names)
+		f.merged = selector{f.merged.keys.addAll(one.keys), f.merged.values.addAll(one.values)}
+	default:
+		f.names = f.names.add(appendValue(nil, s))
+	}
+}
+
+func (f *audienceField) all() set {
+	// encoding/json merges the objects of a repeated field, so any key may end up with any value.
+	if f.occurrences > 1 && f.merged.keys != nil {
+		return f.merged.addTo(f.names)
+	}
+	return f.names
+}
+
+// A selector is what tells an object from others: the canonical texts of its "key" or
+// "name", and of its "value". If it has several of either, a handler may take any one.
+type selector struct{ keys, values set }
+
+// blank is the canonical text of an empty string. Null, and a member that is missing,
+// leave a handler with the same.
+const blank = `""`
+
+// readSelector reads the object that s reads next.
+func readSelector(s *scanner) (sel selector) {
+	for more := s.enter('}'); more; more = s.next('}') {
+		member := fieldOf(s.key(), "key", "name", "value")
+		if member == "" {
+			s.skip()
+			continue
+		}
+		text := appendValue(nil, s)
+		if string(text) == "null" {
+			text = []byte(blank)
+		}
+		if member == "value" {
+			sel.values = sel.values.add(text)
+		} else if string(text) != blank {
+			sel.keys = sel.keys.add(text)
+		}
+	}
+	return sel
+}
+
+// addTo adds each pair of a key and a value to names. Objects with no key share one name.
+func (sel selector) addTo(names set) set {
+	if sel.keys == nil {
+		return names.add([]byte("{}"))
+	}
+	if sel.values == nil {
+		sel.values = set{blank}
+	}
+	for _, key := range sel.keys {
+		for _, value := range sel.values {
+			if names.overflowed() {
+				return names
+			}
+			names = names.add(object{`"key"`: key, `"value"`: value}.appendTo(nil))
+		}
 	}
 	return names
 }
 
-// addValue adds the name that s reads next.
-func (names set) addValue(s *scanner) set {
-	name := make([]byte, 0, 64)
-	switch {
-	case names.overflowed() || s.atEmpty():
-		s.skip()
-		return names
-	case s.peek() == '"':
-		return names.add(appendName(name, s.quoted()))
-	default:
-		return names.add(appendValue(nil, s))
-	}
-}
+// A set is a sorted list of canonical names. It stops growing once it has overflowed.
+type set []string
 
-// addMerged adds the one object that those starting at the given offsets make
-// together.
-func (names set) addMerged(body []byte, starts []int) set {
-	if len(starts) < 2 || names.overflowed() {
-		return names
-	}
-	merged := object{}
-	for _, start := range starts {
-		merged.read(&scanner{text: body, pos: start})
-	}
-	if len(merged) == 0 {
-		return names
-	}
-	return names.add(merged.appendTo(nil))
-}
+func (names set) overflowed() bool { return len(names) > MaxSegments }
 
 func (names set) add(name []byte) set {
 	i := sort.Search(len(names), func(i int) bool { return names[i] >= string(name) })
-	if len(name) == 0 || i < len(names) && names[i] == string(name) {
+	if len(name) == 0 || names.overflowed() || i < len(names) && names[i] == string(name) {
 		return names
 	}
 	return slices.Insert(names, i, string(name))
+}
+
+func (names set) addAll(others set) set {
+	for _, name := range others {
+		names = names.add([]byte(name))
+	}
+	return names
 }

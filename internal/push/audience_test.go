@@ -62,11 +62,11 @@ var naming = []struct {
 	{"a lone string", `{"included_segments":"All"}`, names{"all"}, nil},
 	{"other types", `{"included_segments":[7,7.0,null,"a",true,[1,"B"]]}`, names{"7", `[1,"b"]`, "a", "true"}, nil},
 	{"an object", `{"tag":{"value":"Pro","key":"plan"}}`, nil, names{`{"key":"plan","value":"pro"}`}},
-	{"merged objects", `{"tag":{"a":1},"tag":{"b":2}}`, nil, names{`{"a":1,"b":2}`, `{"a":1}`, `{"b":2}`}},
-	{
-		"objects merged around a null", `{"tag":{"a":1},"tag":null,"tag":{"b":2},"tag":{"c":3}}`,
-		nil, names{`{"a":1,"b":2,"c":3}`, `{"a":1}`, `{"b":2,"c":3}`, `{"b":2}`, `{"c":3}`},
-	},
+	{"other members", `{"tag":{"name":"plan"," key":"x","id":[7],"VALUE":1.0}}`, nil, names{`{"key":"plan","value":1}`}},
+	{"no value", `{"tag":[{"key":"a"},{"key":"a","value":null},{"key":"a","value":" "}]}`, nil, names{`{"key":"a","value":""}`}},
+	{"no key", `{"tag":[{"a":1},{"value":2},{"key":null},{"name":""}]}`, nil, names{`{}`}},
+	{"two keys", `{"tag":{"key":"a","KEY":"b","value":1}}`, nil, names{`{"key":"a","value":1}`, `{"key":"b","value":1}`}},
+	{"merged objects", `{"tag":{"key":"a"},"tag":null,"tag":{"value":2}}`, nil, names{`{"key":"a","value":""}`, `{"key":"a","value":2}`, `{}`}},
 	{"after every kind of value", `{"a":[-0.5e+3,1E-2,true,false,null,{},[],{"b":"}"}],"tag":"x"}`, nil, names{"x"}},
 }
 
@@ -81,7 +81,7 @@ func TestABodyNamesWhatAHandlerCouldTake(t *testing.T) {
 }
 
 var nameless = []string{
-	``, `null`, `"tag"`, `tag=a`, `{}`, `[{"tag":"a"}]`, `{}{"tag":"a"}`, "\ufeff" + `{"tag":"a"}`,
+	`null`, `"tag"`, `{}`, `[{"tag":"a"}]`, `{}{"tag":"a"}`,
 	`{"included_segments":[],"tag":""}`, `{"included_segments":null,"tag":{ }}`,
 	`{"included_segments":[""," ","\t",null,[],{}]}`,
 	`{"data":{"tag":"a"},"text":"\"tag\":\"a\""}`,
@@ -103,20 +103,25 @@ var invalidValues = []string{
 	`[1,]`, `[,]`, `[1 2]`, `[}`, `{]`, `{"a"}`, `{"a":}`, `{a:1}`, `{"a":1,}`, `1,`, "\f1", "\x00",
 }
 
-func TestASyntaxErrorAnywhereNamesNothing(t *testing.T) {
+func assertNotJSON(t *testing.T, body string) {
+	t.Helper()
+	_, _, err := push.ReadAudience([]byte(body))
+	assert.ErrorIs(t, err, push.ErrNotJSON, "%.80s", body)
+}
+
+func TestASyntaxErrorAnywhereIsNotJSON(t *testing.T) {
 	for _, value := range invalidValues {
+		assertNotJSON(t, value)
 		for _, key := range []string{"other", "tag", "included_segments"} {
-			segments, tags := read(t, `{"tag":"a","`+key+`":`+value+`}`)
-			assert.Empty(t, slices.Concat(segments, tags), "%s: %s", key, value)
+			assertNotJSON(t, `{"tag":"a","`+key+`":`+value+`}`)
 		}
 	}
 }
 
-func TestABodyThatIsBrokenOffNamesNothing(t *testing.T) {
-	const body = `{"included_segments":["a\u00e9"],"tag":{"a":[1.5e3,true]}}`
+func TestABodyThatIsBrokenOffIsNotJSON(t *testing.T) {
+	const body = `{"included_segments":["a\u00e9"],"tag":{"key":[1.5e3,true]}}`
 	for end := range len(body) {
-		segments, tags := read(t, body[:end])
-		assert.Empty(t, slices.Concat(segments, tags), body[:end])
+		assertNotJSON(t, body[:end])
 	}
 }
 
@@ -124,35 +129,39 @@ func TestNestingEndsWhereEncodingJSONEndsIt(t *testing.T) {
 	for _, key := range []string{"other", "tag"} {
 		for _, depth := range []int{9_999, 10_000} {
 			agreesWithEncodingJSON(t, []byte(`{"tag":"a","`+key+`":`+nest("[", "1", "]", depth)+`}`))
-			_, tags := read(t, `{"tag":"a","`+key+`":`+nest(`{"a":`, "1", "}", depth)+`}`)
-			assert.Equal(t, depth < 10_000, len(tags) > 0)
+			agreesWithEncodingJSON(t, []byte(`{"tag":"a","`+key+`":`+nest(`{"key":`, "1", "}", depth)+`}`))
 		}
 	}
 }
 
-func TestSpellingsOfOneTagObjectAgree(t *testing.T) {
+// valued returns the name of a tag object with the given value.
+func valued(t *testing.T, value string) string {
+	t.Helper()
+	return tag(t, `{"key":"k","value":`+value+`}`)
+}
+
+func TestSpellingsOfOneValueAgree(t *testing.T) {
 	for _, pair := range [][2]string{
 		{`{"a":1,"b":{"c":2,"d":[{"e":3,"f":4}]}}`, `{ "b": {"d":[{"f":4, "e":3}], "c":2}, "a": 1 }`},
-		{`{"key":"plan"}`, `{" KEY":"\u0050lan\n"}`},
-		{`{"n":100}`, `{"n":1.00E2}`},
-		{`{"key":"b"}`, `{"key":"a","KEY":"b"}`},
-		{`{"key":"a"}`, `{"key":"a","key":null}`},
+		{`"plan"`, `"\u0050lan\n"`},
+		{`100`, `1.00E2`},
+		{`{"a":"b"}`, `{"a":"a","A":"b"}`},
+		{`{"a":"a"}`, `{"a":"a","a":null}`},
 		{`{"a":1,` + series(`"%d":0`, 500) + `}`, `{` + series(`"%d":0.0`, 500) + `,"A":1}`},
 	} {
-		assert.Equal(t, tag(t, pair[0]), tag(t, pair[1]))
+		assert.Equal(t, valued(t, pair[0]), valued(t, pair[1]))
 	}
 }
 
-func TestDifferentTagObjectsStayApart(t *testing.T) {
+func TestDifferentValuesStayApart(t *testing.T) {
 	for _, pair := range [][2]string{
 		{`{"a":"b","c":"d"}`, `{"a":"b\",\"c\":\"d"}`},
-		{`{"a":1}`, `{"a":"1"}`},
-		{`{"a":null}`, `{"b":null}`},
-		{`{"a":[1,2]}`, `{"a":[12]}`},
-		{`{"id":9007199254740992}`, `{"id":9007199254740993}`},
+		{`1`, `"1"`},
+		{`[1,2]`, `[12]`},
+		{`9007199254740992`, `9007199254740993`},
 		{nest(`{"a":`, "1", "}", 500), nest(`{"a":`, "2", "}", 500)},
 	} {
-		assert.NotEqual(t, tag(t, pair[0]), tag(t, pair[1]))
+		assert.NotEqual(t, valued(t, pair[0]), valued(t, pair[1]))
 	}
 }
 
@@ -160,7 +169,7 @@ func TestALargeTagIsNotCopiedAtEachLevel(t *testing.T) {
 	value := nest(`{"a":[`, `"`+strings.Repeat("x", 1<<20)+`"`, "]}", 4_000)
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	tag(t, value)
+	valued(t, value)
 	runtime.ReadMemStats(&after)
 	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(32<<20))
 }
@@ -173,12 +182,12 @@ func TestAHundredDistinctNamesIsTheMost(t *testing.T) {
 	for _, members := range []string{
 		`"included_segments":[` + series(`"%d"`, 101) + `]`,
 		series(`"included_segments":["%d"]`, 101),
-		series(`"tag":{"a":%d}`, 101),
+		series(`"tag":{"key":%d}`, 101),
+		`"tag":{` + series(`"key":%[1]d,"value":%[1]d`, 11) + `}`,
 	} {
 		_, _, err := push.ReadAudience([]byte(`{` + members + `}`))
 		require.ErrorIs(t, err, push.ErrTooMany)
-		_, _, err = push.ReadAudience([]byte(`{` + members))
-		require.NoError(t, err, "a broken body names nothing")
+		assertNotJSON(t, `{`+members)
 	}
 }
 

@@ -3,7 +3,10 @@ package push_test
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -19,33 +22,41 @@ func FuzzReadAgreesWithEncodingJSON(f *testing.F) {
 		f.Add([]byte(body))
 	}
 	for _, value := range invalidValues {
-		f.Add([]byte(`{"tag":{"a":` + value + `}}`))
+		f.Add([]byte(`{"tag":{"key":` + value + `}}`))
 	}
 	f.Add([]byte(`{"tag":[` + series(`"%d"`, 100) + `]}`))
 	f.Fuzz(agreesWithEncodingJSON)
 }
 
-// agreesWithEncodingJSON holds Read to what a json.Decoder finds in body.
+// agreesWithEncodingJSON holds ReadAudience to what a json.Decoder finds in body.
 func agreesWithEncodingJSON(t *testing.T, body []byte) {
 	t.Helper()
 	var send struct {
 		Segments occurrences `json:"included_segments"`
 		Tags     occurrences `json:"tag"`
 	}
-	_ = decode(body, &send) // A body that it rejects leaves send empty.
+	_ = decode(body, &send) // a body that it rejects leaves send empty
 
 	segments, tags, err := push.ReadAudience(body)
-	if err != nil {
-		require.ErrorIs(t, err, push.ErrTooMany)
-		require.Greater(t, max(send.Segments.most(), send.Tags.most()), push.MaxSegments)
+	if errors.Is(err, push.ErrTooMany) {
+		require.Greater(t, bytes.Count(body, []byte(",")), 19, "ten keys and eleven values are the fewest")
 		return
 	}
+	isObject := bytes.HasPrefix(bytes.TrimSpace(body), []byte("{"))
+	require.Equal(t, json.Valid(body) || isObject && decode(body, new(json.RawMessage)) == nil, err == nil)
 	send.Segments.check(t, segments)
 	send.Tags.check(t, tags)
 
-	var merging struct{ Tag map[string]any }
-	if decode(body, &merging) == nil && len(merging.Tag) > 0 && !send.Tags.ambiguous() {
-		require.Contains(t, tags, respelled(t, merging.Tag))
+	// What a handler's struct takes from a tag object is counted, however it was written.
+	var typed struct {
+		Tag struct{ Key, Name, Value string }
+	}
+	if err == nil && decode(body, &typed) == nil && strings.TrimSpace(typed.Tag.Value) != "" {
+		for _, key := range push.Distinct(names{typed.Tag.Key, typed.Tag.Name}) {
+			plain, err := json.Marshal(map[string]string{"key": key, "value": typed.Tag.Value})
+			require.NoError(t, err)
+			require.Contains(t, tags, tag(t, string(plain)))
+		}
 	}
 }
 
@@ -55,27 +66,13 @@ func decode[T any](text []byte, into *T) error {
 	return d.Decode(into)
 }
 
-// respelled returns the name of a value as encoding/json writes it.
-func respelled(t *testing.T, value any) string {
-	t.Helper()
-	text, err := json.Marshal([]any{value})
-	require.NoError(t, err)
-	return tag(t, string(text))
-}
-
 // occurrences records every value that encoding/json offers to a field.
 type occurrences struct {
 	strings names
-	others  []any    // neither strings nor empty
-	objects int      // how many occurrences were objects
-	texts   [][]byte // each occurrence as it was written
+	others  int // neither strings nor empty
 }
 
 func (o *occurrences) UnmarshalJSON(text []byte) error {
-	o.texts = append(o.texts, bytes.Clone(text))
-	if text[0] == '{' {
-		o.objects++
-	}
 	if text[0] != '[' {
 		text = slices.Concat([]byte("["), text, []byte("]"))
 	}
@@ -86,44 +83,19 @@ func (o *occurrences) UnmarshalJSON(text []byte) error {
 		if name, ok := item.(string); ok {
 			o.strings = append(o.strings, name)
 		} else if !slices.Contains(names{"null", "[]", "{}"}, string(compact)) {
-			o.others = append(o.others, item)
+			o.others++
 		}
 	}
 	return err
 }
 
-// most returns how many names the field can have, merged objects included.
-func (o *occurrences) most() int {
-	return len(push.Distinct(o.strings)) + len(o.others) + min(max(o.objects-1, 0), 2)
-}
-
-// ambiguous reports whether a key may be repeated, in any letter case. A map
-// and a struct then disagree, and decoded values cannot serve as the oracle.
-func (o *occurrences) ambiguous() bool {
-	var keys names
-	for _, text := range o.texts {
-		d := json.NewDecoder(bytes.NewReader(text))
-		d.UseNumber()
-		for token, err := d.Token(); err == nil; token, err = d.Token() {
-			if key, ok := token.(string); ok && bytes.HasPrefix(bytes.TrimSpace(text[d.InputOffset():]), []byte(":")) {
-				keys = append(keys, key)
-			}
-		}
-	}
-	return len(push.Distinct(keys)) < len(keys)
-}
-
 func (o *occurrences) check(t *testing.T, got names) {
 	t.Helper()
 	require.Equal(t, push.Distinct(got), got)
-	require.LessOrEqual(t, len(got), min(o.most(), push.MaxSegments))
-	require.Equal(t, len(o.others) > 0 || len(push.Distinct(o.strings)) > 0, len(got) > 0)
-	for _, name := range push.Distinct(o.strings) {
-		require.Contains(t, got, name)
+	if o.others == 0 {
+		require.Equal(t, fmt.Sprintf("%q", push.Distinct(o.strings)), fmt.Sprintf("%q", got))
+		return
 	}
-	if !o.ambiguous() {
-		for _, value := range o.others {
-			require.Contains(t, got, respelled(t, value))
-		}
-	}
+	require.NotEmpty(t, got)
+	require.Subset(t, got, push.Distinct(o.strings))
 }

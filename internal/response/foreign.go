@@ -1,6 +1,7 @@
 package response
 
 import (
+	"cmp"
 	"iter"
 	"net/http"
 	"strconv"
@@ -25,10 +26,27 @@ func (r *Report) absorb(h http.Header, theyRefused bool) {
 		return true
 	}
 	style, next := r.by.Style, r.values // h may hold slices of r.values, so those change last
+	var renamed map[string]string
+	for it, ok := range field.Items(h[field.Policy]) {
+		switch {
+		case ok && it.Counted && style == Default:
+			next[policyValue] = field.With(next[policyValue], it.Text)
+		case ok && !it.Counted && style == IETF:
+			name, params := splitName(it)
+			var listedAs string
+			if next[policyValue], listedAs = withDraftItem(next[policyValue], name, params); listedAs != name {
+				if renamed == nil {
+					renamed = map[string]string{}
+				}
+				renamed[name] = listedAs
+			}
+		}
+	}
 	if style == IETF {
 		for it, ok := range field.Items(h[field.State]) {
 			if ok && it.Remaining != field.Absent && it.Text != r.values[stateValue] && prefer(it.Remaining, max(it.Reset, 0)) {
-				next[stateValue] = it.Text
+				name, params := splitName(it)
+				next[stateValue] = cmp.Or(renamed[name], name) + params
 			}
 		}
 	} else {
@@ -36,11 +54,6 @@ func (r *Report) absorb(h http.Header, theyRefused bool) {
 			if prefer(f.Remaining, f.Reset) {
 				next.setDefault(strconv.FormatInt(f.Limit, 10), f.Remaining, f.Reset, f.unix)
 			}
-		}
-	}
-	for it, ok := range field.Items(h[field.Policy]) {
-		if ok && it.Counted == (style == Default) {
-			next[policyValue] = field.With(next[policyValue], it.Text)
 		}
 	}
 	r.values = next

@@ -45,13 +45,13 @@ func AsClose(left int64, reset time.Duration, otherLeft int64, otherReset time.D
 
 // List adds a limit that a call reached to RateLimit-Policy.
 func (r *Report) List(h http.Header, l *Limit) {
-	if !r.by.Style.hasPolicy() {
-		return
-	}
-	if r.values[policyValue] == "" && len(h) > 0 && h[field.Policy] != nil {
+	style := r.by.Style
+	if !r.started && r.values[policyValue] == "" && len(h) > 0 && h[style.mergeKey()] != nil {
 		r.absorb(h, false) // from a limiter further out, whose report is out of reach
 	}
-	r.values[policyValue] = l.listedAfter(r.values[policyValue])
+	if style.hasPolicy() {
+		r.values[policyValue], _ = l.listedAfter(r.values[policyValue])
+	}
 }
 
 // Cover makes the wait of any later refusal at least again.
@@ -146,6 +146,20 @@ func (r *Report) erase(h http.Header) {
 	}
 }
 
+// omitted marks a header map whose response is to carry no limit headers. It has no
+// values, so it is not sent, but http.TimeoutHandler passes it on to the limiters further out.
+const omitted = "Headers-Omitted"
+
+// Omit removes the headers of the built-in styles from h, and keeps reports from putting theirs back.
+func Omit(h http.Header) {
+	for _, style := range [...]*Style{Default, IETF, OnRefusal} {
+		for _, f := range style.headers {
+			delete(h, f.name)
+		}
+	}
+	h[omitted] = nil
+}
+
 // reconcile leaves h, which is about to be sent, with one value for each header. A
 // proxy may have cleared h or added an upstream's values, and a limiter with a header
 // map of its own may have replaced ours.
@@ -154,10 +168,14 @@ func (r *Report) reconcile(h http.Header, status int) {
 	if theyRefused && r.again > 0 && h[field.RetryAfter] != nil && field.ReadRetryAfter(h, r.by.Now()) < r.again {
 		field.SetRetryAfter(h, r.again)
 	}
+	if _, omit := h[omitted]; omit && r.written && status != http.StatusTooManyRequests {
+		r.erase(h)
+		Omit(h) // a proxy may have added an upstream's headers since
+	}
 	if !r.written || r.isIn(h) {
 		return
 	}
-	if r.by.Style.hasPolicy() {
+	if r.by.Style.mergeKey() != "" {
 		r.absorb(h, theyRefused)
 	}
 	if r.custom != nil && theyRefused {

@@ -40,6 +40,7 @@ var (
 	}}
 	IETF      = &Style{[]header{{field.Policy, policyValue}, {field.State, stateValue}}}
 	OnRefusal = &Style{[]header{{field.XLimit, limitValue}, {field.XWindow, timeValue}}}
+	X         = &Style{[]header{{field.XLimit, limitValue}, {field.XRemaining, remainingValue}, {field.XReset, timeValue}}}
 	None      = &Style{}
 )
 
@@ -53,6 +54,18 @@ func (s *Style) Names() []string {
 }
 
 func (s *Style) hasPolicy() bool { return s == Default || s == IETF }
+
+// mergeKey returns a header that every response has in this style, if other limiters' headers
+// in the same style can be read and merged with ours. Otherwise it returns "".
+func (s *Style) mergeKey() string {
+	switch s {
+	case Default, IETF:
+		return field.Policy
+	case X:
+		return field.XRemaining
+	}
+	return ""
+}
 
 // A Limit is a bucket's limit as the headers of one style give it. Make one with [Limit.Init].
 type Limit struct {
@@ -72,29 +85,36 @@ func (l *Limit) Init(s *Style, bucket string, count, window, burst int64) {
 	case IETF:
 		l.name = field.Quote(bucket)
 		l.policy = field.DraftPolicy(l.name, count, window)
+	case X:
+		l.limit = strconv.FormatInt(burst, 10)
 	case OnRefusal:
 		l.limit, l.window = strconv.FormatInt(count, 10), strconv.FormatInt(window, 10)
 	}
 }
 
-// A listing is a RateLimit-Policy before and after one item was added to it.
-type listing struct{ before, after string }
+// A listing is a RateLimit-Policy before and after one item was added to it, and the
+// name that the item has there in the IETF style.
+type listing struct{ before, after, name string }
 
-// listedAfter returns policy with the item of l in it. The same chain comes again
-// and again, so l keeps the last answer.
-func (l *Limit) listedAfter(policy string) string {
-	if policy == "" {
-		return l.policy
+// listedAfter returns policy with the item of l in it, and the item's name there. The
+// same chain comes again and again, so l keeps the last answer.
+func (l *Limit) listedAfter(policy string) (after, name string) {
+	if policy == "" || policy == l.policy {
+		return l.policy, l.name
 	}
 	last := l.listed.Load()
 	if last != nil && (last.before == policy || last.after == policy) {
-		return last.after
+		return last.after, last.name
 	}
-	after := field.With(policy, l.policy)
-	if after != policy {
-		l.listed.Store(&listing{policy, after})
+	if l.name == "" {
+		after = field.With(policy, l.policy)
+	} else {
+		after, name = withDraftItem(policy, l.name, l.policy[len(l.name):])
 	}
-	return after
+	if after != policy || name != "" { // the IETF style asks again, for the name
+		l.listed.Store(&listing{policy, after, name})
+	}
+	return after, name
 }
 
 // A Result is what the headers say of one decided call: the figures of the bucket that it reports.
@@ -112,7 +132,7 @@ type Result struct {
 // describe sets the values that report r, apart from the policy.
 func (s *Style) describe(v *values, r *Result) {
 	switch s {
-	case Default:
+	case Default, X:
 		until := r.UntilFull
 		if r.RetryAfter > 0 {
 			until = time.Duration(field.Seconds(r.RetryAfter)) * time.Second
@@ -123,7 +143,8 @@ func (s *Style) describe(v *values, r *Result) {
 		if r.RetryAfter > 0 {
 			next = min(next, r.RetryAfter)
 		}
-		v[stateValue] = field.DraftState(r.Limit.name, r.Remaining, field.Seconds(next))
+		_, name := r.Limit.listedAfter(v[policyValue])
+		v[stateValue] = field.DraftState(name, r.Remaining, field.Seconds(next))
 	case OnRefusal:
 		v[limitValue], v[timeValue] = r.Limit.limit, r.Limit.window
 	}

@@ -39,10 +39,8 @@ func Wrap(w http.ResponseWriter, by *Reporter) (*Writer, http.ResponseWriter) {
 	if res.Report == nil {
 		res.own.by, res.Report = by, &res.own
 	}
-	for inner := w; inner != nil; inner = unwrap(inner) {
-		if _, ok := inner.(http.Hijacker); ok {
-			return res, hijacker{res}
-		}
+	if _, ok := find[http.Hijacker](w); ok {
+		return res, hijacker{res}
 	}
 	return res, res
 }
@@ -75,6 +73,16 @@ func writerOf(w http.ResponseWriter) *Writer {
 		}
 	}
 	return nil
+}
+
+// find returns the nearest writer that w is or wraps, of those that implement the interface T.
+func find[T any](w http.ResponseWriter) (found T, ok bool) {
+	for ; w != nil; w = unwrap(w) {
+		if found, ok = w.(T); ok {
+			break
+		}
+	}
+	return found, ok
 }
 
 func unwrap(w http.ResponseWriter) http.ResponseWriter {
@@ -178,6 +186,15 @@ func (w *Writer) Flush() { _ = w.FlushError() }
 func (w *Writer) FlushError() error {
 	w.Commit(http.StatusOK)
 	return http.NewResponseController(w.ResponseWriter).Flush()
+}
+
+// CloseNotify implements the deprecated http.CloseNotifier, by which gin's streams learn
+// that the client has left. Where the server has none, the channel never delivers.
+func (w *Writer) CloseNotify() <-chan bool {
+	if inner, ok := find[interface{ CloseNotify() <-chan bool }](w.ResponseWriter); ok {
+		return inner.CloseNotify()
+	}
+	return nil
 }
 
 func (w hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"unicode/utf8"
 )
 
 // TrimBOM removes the byte order mark with which some editors start a file.
@@ -12,6 +13,9 @@ func TrimBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\ufeff"
 
 // DecodeJSON decodes a request's body. Its error is a 400 that says what is wrong.
 func DecodeJSON[T any](body []byte, into *T) error {
+	if !utf8.Valid(body) { // encoding/json would replace what it cannot read, in silence
+		return Fault(http.StatusBadRequest, "The body is not in UTF-8.")
+	}
 	err := json.Unmarshal(TrimBOM(body), into)
 	if err == nil {
 		return nil
