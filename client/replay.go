@@ -1,13 +1,13 @@
 package client
 
 import (
-	"bytes"
 	"crypto/rand"
 	"errors"
 	"io"
 	"maps"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -17,8 +17,6 @@ const (
 	// untrustedKeyHeader is the same header to a server. net/http, though, repeats a request on a broken
 	// connection by itself if the header map has the canonical name, and that would take the key on trust.
 	untrustedKeyHeader = "idempotency-key"
-
-	maxBufferedResponse = 64 << 10
 )
 
 // withKey returns req, or a copy with an Idempotency-Key if it needs one, and whether the server can receive
@@ -60,43 +58,16 @@ func transient(resp *http.Response, err error) bool {
 		return !dns.IsNotFound
 	}
 	_, network := errors.AsType[net.Error](err)
-	return network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	return network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
+		slices.ContainsFunc(brokenConnection, func(text string) bool { return strings.Contains(err.Error(), text) })
 }
 
-func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
-
-func rewindable(req *http.Request) bool { return !hasBody(req) || req.GetBody != nil }
-
-// rewind returns a rewindable request as it was before it was sent.
-func rewind(req *http.Request) (*http.Request, error) {
-	if !hasBody(req) {
-		return req, nil
-	}
-	body, err := req.GetBody()
-	if err != nil {
-		return nil, err
-	}
-	next := *req
-	next.Body = body
-	return &next, nil
-}
-
-// freeConnection moves a short body into memory, so that its connection can serve other calls during a wait
-// and the response can still be returned after it.
-func freeConnection(resp *http.Response) {
-	if resp == nil || resp.ContentLength <= 0 || resp.ContentLength > maxBufferedResponse {
-		return
-	}
-	// A read error is left for the caller, who meets it again after the bytes that did arrive.
-	head, _ := io.ReadAll(io.LimitReader(resp.Body, maxBufferedResponse))
-	resp.Body = struct {
-		io.Reader
-		io.Closer
-	}{io.MultiReader(bytes.NewReader(head), resp.Body), resp.Body}
-}
-
-func closeBody(body io.Closer) {
-	if body != nil {
-		body.Close()
-	}
+// brokenConnection has part of the text of each error with which net/http reports a stream or a connection
+// that ended too soon. It exports no type or value for them.
+var brokenConnection = []string{
+	"stream error: stream ID",
+	"GOAWAY",
+	"http2: client connection lost",
+	"http2: client conn could not be established",
+	"http: server closed idle connection",
 }

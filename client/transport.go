@@ -30,7 +30,7 @@ const (
 // allow at least 5 s.
 //
 // The zero value is ready to use. A Transport is safe for concurrent use, and only calls that share one share
-// its pauses. Do not copy it or change its fields after the first call. It runs no goroutine, and its memory is bounded.
+// its pauses. Do not copy it or change its fields after the first call. It needs no Close, and its memory is bounded.
 type Transport struct {
 	// Base sends each attempt. The default is [http.DefaultTransport].
 	Base http.RoundTripper
@@ -107,7 +107,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			return resp, err
 		}
 
-		freeConnection(resp)
+		freeConnection(ctx, resp)
 		sleep(ctx, time.Until(now.Add(wait)), nil)
 		if req, pass, ok = t.readmit(req, to); !ok && ctx.Err() == nil {
 			return resp, err

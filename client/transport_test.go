@@ -45,7 +45,7 @@ func TestARefusedCallIsRepeatedAfterRetryAfter(t *testing.T) {
 }
 
 func TestARefusalWithNoUsableTimeBacksOff(t *testing.T) {
-	for _, value := range []string{"", "0", "-5", "1.5", "1e3", "soon", "Fri, 31 Dec 1999 00:00:00 GMT"} {
+	for _, value := range []string{"", "0", "-5", "1.", "1.5.0", "NaN", "1e3", "soon", "Fri, 31 Dec 1999 00:00:00 GMT"} {
 		t.Run(value, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				var tr client.Transport
@@ -325,4 +325,53 @@ func TestOverASocketAnAddedKeyDoesNotMakeNetHTTPRepeatASend(t *testing.T) {
 		require.Len(t, keys, attempts)
 		assert.NotEmpty(t, <-keys)
 	}
+}
+
+func TestAFractionOfASecondInRetryAfterCounts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for range 20 { // jitter could hide a lost half second in one try
+			var tr client.Transport
+			serve(&tr, script(answer(429, "Retry-After: 12.5")))
+			waited(t, 12*second+second/2, call(&tr, request("GET /")).took)
+		}
+	})
+}
+
+// stalling answers the first call with a 429 whose body is whatever is written to the pipe, and the second with 200.
+func stalling() (http.RoundTripper, *io.PipeWriter) {
+	body, pipe := io.Pipe()
+	answers := []*http.Response{
+		{StatusCode: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {"2"}}, ContentLength: 4, Body: body},
+		{StatusCode: http.StatusOK, Body: http.NoBody},
+	}
+	return roundTripFunc(func(*http.Request) (*http.Response, error) {
+		resp := answers[0]
+		answers = answers[1:]
+		return resp, nil
+	}), pipe
+}
+
+func TestARetryDoesNotWaitForABodyThatStalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base, pipe := stalling()
+		defer time.AfterFunc(time.Hour, func() { pipe.Close() }).Stop()
+		got := call(&client.Transport{Base: base}, request("GET /"))
+		assert.Equal(t, 200, got.status)
+		waited(t, 2*second, got.took)
+	})
+}
+
+func TestASlowBodyIsWholeWhenACallGivesUpAfterAWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base, pipe := stalling()
+		go func() {
+			_, _ = io.WriteString(pipe, "sl")
+			time.Sleep(time.Minute)
+			_, _ = io.WriteString(pipe, "ow")
+			pipe.Close()
+		}()
+		req := request("PUT / x")
+		req.GetBody = func() (io.ReadCloser, error) { return nil, io.ErrClosedPipe }
+		assert.Equal(t, outcome{status: 429, body: "slow", took: time.Minute}, call(&client.Transport{Base: base}, req))
+	})
 }

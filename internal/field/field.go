@@ -92,6 +92,13 @@ func cut(s string, sep byte) (before, after string, found bool) {
 	return strings.TrimSpace(s), "", false
 }
 
+// cutDecimal returns the digits on each side of the point, and whether s is a number
+// such as 12 or 12.5.
+func cutDecimal(s string) (whole, fraction string, ok bool) {
+	whole, fraction, found := strings.Cut(s, ".")
+	return whole, fraction, isDigits(whole) && (!found || isDigits(fraction))
+}
+
 func isToken(s string) bool {
 	for i, c := range s {
 		starts := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || c == '*'

@@ -4,7 +4,6 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // Names are the names of three headers that give one bucket's limit, remaining tokens and reset.
@@ -46,35 +45,4 @@ func Integers(a, b, c int64) (string, string, string) {
 	j := len(text)
 	all := string(strconv.AppendInt(text, c, 10))
 	return all[:i], all[i:j], all[j:]
-}
-
-// LongestWait stands for any longer Retry-After, and leaves room to add to it.
-const LongestWait = 100 * 365 * 24 * time.Hour
-
-// ReadRetryAfter returns the longest wait that Retry-After states, or 0.
-func ReadRetryAfter(h http.Header, now time.Time) time.Duration {
-	var wait time.Duration
-	for _, value := range h[RetryAfter] {
-		value = strings.TrimSpace(value)
-		if isDigits(value) {
-			seconds, _ := strconv.ParseInt(value, 10, 64) // the largest int64 if out of range
-			wait = max(wait, time.Duration(min(seconds, int64(LongestWait/time.Second)))*time.Second)
-		} else if date, err := http.ParseTime(value); err == nil {
-			// The date is on the sender's clock, which may not agree with ours.
-			if sent, err := http.ParseTime(h.Get("Date")); err == nil {
-				now = sent
-			}
-			wait = max(wait, min(date.Sub(now), LongestWait))
-		}
-	}
-	return wait
-}
-
-// SetRetryAfter sets Retry-After to wait, or removes it if wait is 0.
-func SetRetryAfter(h http.Header, wait time.Duration) {
-	if wait > 0 {
-		h[RetryAfter] = []string{itoa(Seconds(wait))}
-	} else {
-		delete(h, RetryAfter)
-	}
 }

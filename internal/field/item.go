@@ -22,6 +22,8 @@ type Item struct {
 	Counted bool   // it is in the counted grammar
 	Name    string // with its escapes, which can be written in only one way
 
+	Partition string // the draft's pk, as it was sent: which of the bucket's counts is meant
+
 	Quota, Window, Burst int64 // Quota tokens come back in Window seconds, up to Burst
 	OtherUnit            bool  // the tokens are not requests
 
@@ -112,6 +114,8 @@ func readItem(text string) (Item, bool) {
 			it.Window = number(value)
 		case "name":
 			it.Name, ok = unquote(value)
+		case "pk":
+			it.Partition = value
 		case "qu":
 			unit, _ := unquote(value)
 			it.OtherUnit = unit != "requests"
