@@ -1,113 +1,88 @@
 package client
 
 import (
-	"math"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/field"
 )
 
-const (
-	// A policy with more buckets is ignored as malformed.
-	maxBuckets = 16
-
-	// absent stands for a number that was not sent.
-	absent = field.Absent
-)
-
 // advice is what one response says about rate limits.
 type advice struct {
-	succeeded  bool          // it was a 2xx
+	cached     bool          // it came from a cache, so the server did not count the call
+	succeeded  bool          // it was a 2xx from the server
 	limited    bool          // it was a 429
 	refused    bool          // it was a 429, and waiting may help
-	retryAfter time.Duration // 0 if not stated
+	retryAfter time.Duration // 0 if no header gives a wait
 	buckets    []bucket      // those that the call reached, in order
-}
-
-// A bucket is an item of RateLimit-Policy, with its state if that was reported.
-type bucket struct {
-	name             string  // "" if it has none
-	perSecond        float64 // 0 if it cannot be paced
-	burst, remaining int64   // each may be absent
+	refuser    int           // on a 429 with buckets, the index of the one that refused
 }
 
 // readAdvice reads the headers of resp, which is nil after an error. It ignores those that are malformed.
-func readAdvice(resp *http.Response, now time.Time) advice {
+func (t *Transport) readAdvice(resp *http.Response, now time.Time) advice {
 	if resp == nil {
 		return advice{}
 	}
-	h := resp.Header
-	a := advice{succeeded: resp.StatusCode/100 == 2, limited: resp.StatusCode == http.StatusTooManyRequests}
+	h, limited := resp.Header, resp.StatusCode == http.StatusTooManyRequests
+	if fromCache(h) {
+		return advice{cached: true, limited: limited, refused: limited}
+	}
+	a := advice{succeeded: resp.StatusCode/100 == 2, limited: limited}
 	if resp.StatusCode >= http.StatusTooManyRequests {
 		a.retryAfter = field.ReadRetryAfter(h, now)
 	}
-	if a.buckets = readPolicy(h[field.Policy]); a.buckets != nil {
-		readNamedState(h[field.State], a.buckets)
-		readUnnamedState(h, a.buckets)
+	a.buckets = withNamedState(readPolicy(h[field.Policy]), h[field.State])
+	if limited || t.Pace { // otherwise only the names of the buckets are of use
+		a.buckets = withUnnamedState(a.buckets, h, now, t.maxWait())
 	}
-	// A server that describes its limit and yet names no time is saying that the call can never pass.
-	hopeless := h[field.RetryAfter] == nil && (a.buckets != nil || h[field.XWindow] != nil)
-	a.refused = a.limited && !hopeless
+	if limited {
+		a.readRefusal(h)
+	}
 	return a
 }
 
-// readPolicy returns the buckets in RateLimit-Policy, or nil if any of it is malformed.
-func readPolicy(lines []string) []bucket {
-	var buckets []bucket
-	for it, ok := range field.Items(lines) {
-		if !ok || len(buckets) == maxBuckets {
-			return nil
-		}
-		b := bucket{name: it.Name, burst: it.Burst, remaining: absent}
-		if it.Quota > 0 && it.Window > 0 && !it.OtherUnit {
-			b.perSecond = float64(it.Quota) / float64(it.Window)
-		}
-		if buckets == nil {
-			buckets = make([]bucket, 0, 3)
-		}
-		buckets = append(buckets, b)
-	}
-	return buckets
+// fromCache reports whether a cache served the response, so that its headers tell of an earlier call.
+// Proxies say so with Age, and caches that are RoundTrippers with X-From-Cache.
+func fromCache(h http.Header) bool {
+	return slices.ContainsFunc(h["Age"], func(age string) bool { return field.Integer(age) > 0 }) || h["X-From-Cache"] != nil
 }
 
-// readNamedState applies the items of RateLimit to buckets, unless any is malformed.
-func readNamedState(lines []string, buckets []bucket) {
-	for it, ok := range field.Items(lines) {
-		for i := range buckets {
-			if !ok {
-				buckets[i].remaining = absent
-			} else if buckets[i].name == it.Name {
-				buckets[i].remaining = it.Remaining
-			}
-		}
-		if !ok {
-			return
-		}
-	}
-}
-
-// readUnnamedState applies RateLimit-Remaining to the bucket that it describes: the one whose burst is
-// RateLimit-Limit, and among several the one that would take closest to RateLimit-Reset to fill.
-func readUnnamedState(h http.Header, buckets []bucket) {
-	f, ok := field.ReadFigures(field.Plain.Values(h, 0))
-	if !ok {
-		return
-	}
-	limit, remaining, reset := f.Limit, f.Remaining, float64(f.Reset)
-	var closest *bucket
-	gap := math.Inf(1)
-	for i, b := range buckets {
-		if b.burst != limit || b.perSecond == 0 {
+// readRefusal works out which bucket refused a call, how long to wait, and whether waiting can help.
+func (a *advice) readRefusal(h http.Header) {
+	// The bucket that is spent for longest refused. If none is known to be, this library lists that one last.
+	a.refuser = len(a.buckets) - 1
+	wait := time.Duration(absent)
+	for i := range a.buckets {
+		b := &a.buckets[i]
+		if !b.spent() {
 			continue
 		}
-		// Remaining is rounded down and Reset up, so each is taken at the middle of its range.
-		toFill := (float64(limit-remaining) - 0.5) / b.perSecond
-		if g := math.Abs(toFill - (reset - 0.5)); g <= gap {
-			closest, gap = &buckets[i], g
+		if b.reset+b.margin >= wait {
+			a.refuser, wait = i, b.reset+b.margin
+		}
+		if a.retryAfter > 0 {
+			// Retry-After overrules the reset, and means what the named style's reset does.
+			b.reset, b.margin, b.style = min(b.reset, a.retryAfter), 0, styleNamed
 		}
 	}
-	if closest != nil {
-		closest.remaining = remaining
+	if a.retryAfter == 0 {
+		a.retryAfter = max(wait, 0)
 	}
+	a.refused = wait != absent || h[field.RetryAfter] != nil || !neverPasses(h, a.buckets)
+}
+
+// neverPasses reports whether a 429 that gives no wait is this library's answer to a call that can never pass,
+// such as one that costs more than the burst. Other servers give no wait for calls that can.
+func neverPasses(h http.Header, buckets []bucket) bool {
+	if buckets == nil {
+		return h[field.XWindow] != nil // the style that has headers only on a 429
+	}
+	// Other servers use our other styles too. There it takes a bucket that refused although it is full, or
+	// that has tokens left in an answer with the marks of our own.
+	marked := h.Get("Cache-Control") == "no-store" || strings.HasPrefix(h.Get("Content-Type"), "application/problem+json")
+	return slices.ContainsFunc(buckets, func(b bucket) bool {
+		return b.style == styleOurs || b.limit != absent && b.remaining >= b.limit || b.remaining > 0 && marked
+	})
 }

@@ -23,6 +23,9 @@ func response(status int, lines string) *http.Response {
 	return &http.Response{StatusCode: status, Header: h, Body: http.NoBody}
 }
 
+// paced reads all that the headers say.
+var paced = &Transport{Pace: true}
+
 const (
 	standardHeaders = `RateLimit-Policy: 6000;w=60;burst=6000;name="ip", 50;w=1;burst=100;name="send"
 RateLimit-Limit: 100
@@ -35,24 +38,31 @@ RateLimit-Reset: `
 	ietfPolicy = `RateLimit-Policy: "send";q=50;w=1` + "\n"
 )
 
-var wellFormed = map[string][]bucket{
+// figures are the part of a bucket that every grammar has.
+type figures struct {
+	name             string
+	perSecond        float64
+	limit, remaining int64
+}
+
+var wellFormed = map[string][]figures{
 	standardHeaders:   {{"ip", 100, 6000, absent}, {"send", 50, 100, 99}},
 	sameBursts + "10": {{"b", 0.5, 10, 5}, {"a", 0.25, 10, absent}},
 	sameBursts + "20": {{"b", 0.5, 10, absent}, {"a", 0.25, 10, 5}},
 
-	ietfPolicy + `RateLimit: "send";r=99;t=1`:  {{"send", 50, absent, 99}},
-	ietfPolicy + `RateLimit: "send";a=99;w=7`:  {{"send", 50, absent, 99}},
-	ietfPolicy + `RateLimit: "other";r=99`:     {{"send", 50, absent, absent}},
-	ietfPolicy + `RateLimit: "send";r=9, "`:    {{"send", 50, absent, absent}},
-	ietfPolicy + `RateLimit-Policy: b;q=2;w=1`: {{"send", 50, absent, absent}, {"b", 2, absent, absent}},
+	ietfPolicy + `RateLimit: "send";r=99;t=1`:  {{"send", 50, 50, 99}},
+	ietfPolicy + `RateLimit: "send";a=99;w=7`:  {{"send", 50, 50, 99}},
+	ietfPolicy + `RateLimit: "other";r=99`:     {{"send", 50, 50, absent}, {"other", 0, absent, 99}},
+	ietfPolicy + `RateLimit: "send";r=9, "`:    {{"send", 50, 50, absent}},
+	ietfPolicy + `RateLimit-Policy: b;q=2;w=1`: {{"send", 50, 50, absent}, {"b", 2, 2, absent}},
 
 	"RateLimit-Policy: 60;w=60\nRateLimit-Limit: 60\nRateLimit-Remaining: 7":  {{"", 1, 60, 7}},
 	"RateLimit-Policy: 60;w=60\nRateLimit-Limit: 60\nRateLimit-Remaining: -7": {{"", 1, 60, absent}},
 
-	`RateLimit-Policy: "a,b;\"c\\"; q=1; w=1;pk=:YQ==:;x;y="1,2"`: {{`a,b;\"c\\`, 1, absent, absent}},
-	`RateLimit-Policy: "a";q=999999999999999;w=1;qu="requests"`:   {{"a", 999999999999999, absent, absent}},
-	`RateLimit-Policy: "a";q=9;w=1;qu="content-bytes"`:            {{"a", 0, absent, absent}},
-	`RateLimit-Policy: "a";q=9;w=0, "b";q=0;w=1, "c";q=9`:         {{"a", 0, absent, absent}, {"b", 0, absent, absent}, {"c", 0, absent, absent}},
+	`RateLimit-Policy: "a,b;\"c\\"; q=1; w=1;pk=:YQ==:;x;y="1,2"`: {{`a,b;\"c\\`, 1, 1, absent}},
+	`RateLimit-Policy: "a";q=999999999999999;w=1;qu="requests"`:   {{"a", 999999999999999, 999999999999999, absent}},
+	`RateLimit-Policy: "a";q=9;w=1;qu="content-bytes"`:            {{"a", 9, 9, absent}},
+	`RateLimit-Policy: "a";q=9;w=0, "b";q=0;w=1, "c";q=9`:         {{"a", 0, 9, absent}, {"b", 0, 0, absent}, {"c", 0, 9, absent}},
 }
 
 var malformedPolicies = []string{
@@ -65,13 +75,17 @@ var malformedPolicies = []string{
 
 func TestBothGrammarsAreRead(t *testing.T) {
 	for lines, want := range wellFormed {
-		assert.Equal(t, want, readAdvice(response(200, lines), time.Now()).buckets, lines)
+		var got []figures
+		for _, b := range paced.readAdvice(response(200, lines), time.Now()).buckets {
+			got = append(got, figures{b.name, b.perSecond, b.limit, b.remaining})
+		}
+		assert.Equal(t, want, got, lines)
 	}
 }
 
 func TestAMalformedPolicyIsIgnoredWhole(t *testing.T) {
 	for _, policy := range malformedPolicies {
-		assert.Nil(t, readAdvice(response(200, ietfPolicy+"RateLimit-Policy: "+policy), time.Now()).buckets, policy)
+		assert.Nil(t, paced.readAdvice(response(200, ietfPolicy+"RateLimit-Policy: "+policy), time.Now()).buckets, policy)
 	}
 }
 
@@ -83,6 +97,7 @@ func FuzzHeaders(f *testing.F) {
 	for _, policy := range malformedPolicies {
 		f.Add("RateLimit-Policy: "+policy, "Retry-After: Fri, 31 Dec 9999 00:00:00 GMT\nDate: Sat Jan  1 00:01:00 2000", true)
 	}
+	f.Add("X-RateLimit-Limit: 9\nX-RateLimit-Remaining: 1\nX-RateLimit-Reset: 1792310430.5", "RateLimit: limit=9, remaining=0, reset=99", false)
 	f.Fuzz(func(t *testing.T, earlier, later string, limited bool) {
 		var l ledger
 		now, status := time.Unix(1792310400, 0), http.StatusOK
@@ -90,22 +105,23 @@ func FuzzHeaders(f *testing.F) {
 			status = http.StatusTooManyRequests
 		}
 		first, _ := l.enter(now, target{}, true, true)
-		l.record(now, first, readAdvice(response(http.StatusOK, earlier), now))
+		l.record(now, first, paced.readAdvice(response(http.StatusOK, earlier), now))
 
-		told := readAdvice(response(status, later), now)
+		told := paced.readAdvice(response(status, later), now)
 		require.GreaterOrEqual(t, told.retryAfter, time.Duration(0))
 		require.LessOrEqual(t, told.retryAfter, field.LongestWait)
 		require.LessOrEqual(t, len(told.buckets), maxBuckets)
 		for _, b := range told.buckets {
 			require.Regexp(t, printable, b.name)
 			require.True(t, 0 <= b.perSecond && b.perSecond < 1e15, b.perSecond)
-			require.GreaterOrEqual(t, min(b.burst, b.remaining), int64(absent))
+			require.GreaterOrEqual(t, min(b.limit, b.remaining), int64(absent))
 		}
 
 		l.record(now, first, told)
 		pass, h := l.enter(now, target{}, true, true)
 		require.Equal(t, pass.route == nil, h.wait > 0, "a call goes or is given a wait")
 		require.GreaterOrEqual(t, h.wait+h.extra, h.wait)
+		require.LessOrEqual(t, h.wait, maxPause)
 		if told.refused {
 			require.GreaterOrEqual(t, h.wait, min(told.retryAfter, maxPause), "never early")
 		}

@@ -197,19 +197,30 @@ func TestACallThatCanNeverPassIsNotRepeatedAndPausesNothing(t *testing.T) {
 		"default":    named["default"],
 		"IETF":       named["IETF"],
 		"on refusal": {ratelimit.WithHeaders(ratelimit.HeadersOnRefusal)},
+		"X":          nil,
 	} {
-		t.Run(style, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				l := ratelimit.New(options...)
-				b := l.Bucket("tickets", ratelimit.PerMinute(3))
-				var tr client.Transport
-				s := serve(&tr, l.Middleware(func(r *http.Request) ratelimit.Draw {
-					return b.For("acme").Cost(int(r.ContentLength))
-				})(answer(200)))
-				assert.Equal(t, 429, call(&tr, request("POST / four")).status)
-				sent(t, &tr, "POST / one")
-				assert.Len(t, s.seen(), 2)
+		for name, c := range map[string]struct{ count, used int }{"full": {3, 0}, "in use": {3, 2}, "empty": {3, 3}, "count of 0": {0, 0}} {
+			if name == "empty" && (style == "IETF" || style == "X") {
+				continue // these headers are those of any spent quota
+			}
+			t.Run(style+"/"+name, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					l := ratelimit.New(options...)
+					b := l.Bucket("tickets", ratelimit.PerMinute(c.count))
+					h := l.Middleware(func(r *http.Request) ratelimit.Draw {
+						return b.For("acme").Cost(int(r.ContentLength))
+					})(answer(200))
+					if style == "X" {
+						h = xOnly(h)
+					}
+					spend(h, c.used, "POST / 1")
+					var tr client.Transport
+					s := serve(&tr, h)
+					assert.Equal(t, 429, call(&tr, request("POST / four")).status)
+					sent(t, &tr, "POST /")
+					assert.Len(t, s.seen(), 2)
+				})
 			})
-		})
+		}
 	}
 }

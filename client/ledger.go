@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// maxPause bounds the harm of one wrong Retry-After: after it, new calls ask the server again.
+	// maxPause bounds the harm of one wrong header: after it, new calls ask the server again.
 	maxPause = 24 * time.Hour
 
 	// After staleAfter without a call, a paced route sends a scout, and waits up to maxScoutWait for it.
@@ -86,7 +86,7 @@ func (l *ledger) enter(now time.Time, to target, pace, atFront bool) (ticket, ho
 			return ticket{}, h
 		}
 		if now.Sub(r.lastSent) > staleAfter && r.scout == nil {
-			r.scout, r.scoutUntil = make(chan struct{}), now.Add(maxScoutWait)
+			r.awaitAnswer(now)
 		}
 		pass.draws = make([]draw, len(counters))
 		for i, c := range counters {
@@ -97,8 +97,19 @@ func (l *ledger) enter(now time.Time, to target, pace, atFront bool) (ticket, ho
 	return pass, hold{}
 }
 
+// awaitAnswer makes a scout of the call that was sent at the given time.
+func (r *route) awaitAnswer(sentAt time.Time) {
+	if r.scout == nil {
+		r.scout = make(chan struct{})
+	}
+	r.scoutUntil = sentAt.Add(maxScoutWait)
+}
+
 // pace reports whether a call must wait for the scout, for a token or for its turn.
 func (r *route) pace(now time.Time, counters []*counter, atFront bool) (_ hold, held bool) {
+	if slices.ContainsFunc(counters, func(c *counter) bool { return c.pacer.needsAnswer() }) {
+		r.awaitAnswer(r.lastSent)
+	}
 	if r.scout != nil && r.scoutUntil.After(now) {
 		return hold{wait: r.scoutUntil.Sub(now), scout: r.scout}, true
 	}
@@ -124,7 +135,7 @@ func (l *ledger) record(now time.Time, pass ticket, told advice) {
 	defer l.mu.Unlock()
 
 	for _, d := range pass.draws {
-		d.pacer.finished++
+		d.pacer.finish(now, told.cached)
 	}
 	if r := pass.route; r.scout != nil {
 		close(r.scout)
@@ -134,6 +145,9 @@ func (l *ledger) record(now time.Time, pass ticket, told advice) {
 	reached := make([]id, 0, maxBuckets)
 	for _, b := range told.buckets {
 		id := pass.to.counter(b.name)
+		if b.partition != "" {
+			id = id.child(b.partition)
+		}
 		reached = append(reached, id)
 		// Buckets without names share an id, so only the reported one may speak for it.
 		if pass.paced && (b.name != "" || b.remaining != absent) {
@@ -147,7 +161,7 @@ func (l *ledger) record(now time.Time, pass ticket, told advice) {
 		until := now.Add(min(told.retryAfter, maxPause))
 		paused := &r.pausedUntil
 		if len(reached) > 0 {
-			paused = &l.counters.get(reached[len(reached)-1], until).pausedUntil
+			paused = &l.counters.get(reached[told.refuser], until).pausedUntil
 		}
 		*paused = later(*paused, until)
 		l.routes.get(pass.to.route, until)

@@ -13,7 +13,7 @@ func TestAFloodOfAccountsIsBoundedAndLeavesAPauseInPlace(t *testing.T) {
 	exchange := func(account id, status int, headers string) {
 		now = now.Add(time.Millisecond)
 		pass, _ := l.enter(now, target{account: account, route: account}, true, false)
-		l.record(now, pass, readAdvice(response(status, headers), now))
+		l.record(now, pass, paced.readAdvice(response(status, headers), now))
 	}
 	exchange(0, 429, standardHeaders+"\nRetry-After: 3600")
 	exchange(1, 429, "Retry-After: 3600")

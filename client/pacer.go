@@ -1,117 +1,121 @@
 package client
 
-import (
-	"context"
-	"math"
-	"sync/atomic"
-	"time"
-
-	"golang.org/x/time/rate"
-
-	"github.com/ratelimit/ratelimit/internal/field"
-)
+import "time"
 
 // A pacer follows one of the server's buckets from this side. It counts the calls that we send, and corrects
 // that count only when a response proves it wrong: responses are late and out of order.
+//
+// It keeps the count in a refill if tokens come back steadily, and otherwise in an allowance.
 type pacer struct {
 	tally
-	tokens *rate.Limiter // nil until the server has reported the bucket's state
+	lastUsed time.Time // when a call was last sent or answered
+	trend    trend
+
+	// At most one of these is set, and neither until the server has reported the bucket's state.
+	refill    *refill
+	allowance *allowance
 }
 
 // A tally counts calls. Two readings tell how many calls overlapped the time between them.
 type tally struct{ sent, finished int64 }
 
+// A reading is a bucket as one response reports it, with what was under way at the time.
+type reading struct {
+	bucket
+	sentAt, at time.Time // when the call was sent and answered
+	overlapped int64     // the other calls that were under way at some time in between
+	later      int64     // the calls that were sent after it
+	unanswered int64     // the calls that are still under way
+}
+
+// least returns the fewest tokens that can be left: the server has only just answered, and had seen no call
+// that overlapped this one.
+func (r *reading) least() int64 { return r.remaining - r.overlapped }
+
 // delay returns how long it will be until there are tokens for n calls.
 func (p *pacer) delay(now time.Time, n int) time.Duration {
-	if p.tokens == nil {
+	var d time.Duration
+	switch {
+	case p.refill != nil:
+		d = p.refill.delay(now, n)
+	case p.allowance != nil:
+		d = p.allowance.delay(now, n)
+	}
+	if d <= 0 {
 		return 0
 	}
-	lack := float64(n) - p.tokens.TokensAt(now)
-	if lack <= 0 {
-		return 0
-	}
-	// The extra microsecond keeps rounding from making a call early.
-	return time.Duration(min(lack/float64(p.tokens.Limit()), field.LongestWait.Seconds())*1e9) + time.Microsecond
+	return max(min(d, p.lastUsed.Add(maxPause).Sub(now)), 0)
+}
+
+// needsAnswer reports whether only the answer to a call that is under way can tell when the next may go.
+func (p *pacer) needsAnswer() bool {
+	return p.allowance != nil && p.allowance.low() && p.sent > p.finished
 }
 
 // take counts a call, and returns the tally with that call in it.
 func (p *pacer) take(now time.Time) tally {
-	if p.tokens != nil {
-		p.tokens.ReserveN(now, 1)
-	}
+	p.spend(now, 1)
 	p.sent++
+	p.lastUsed = now
 	return p.tally
+}
+
+// finish counts the end of a call. One that a cache answered gets its token back.
+func (p *pacer) finish(now time.Time, cached bool) {
+	p.finished++
+	if cached {
+		p.spend(now, -1)
+	}
+}
+
+func (p *pacer) spend(now time.Time, n int) {
+	switch {
+	case p.refill != nil:
+		p.refill.tokens.ReserveN(now, n)
+	case p.allowance != nil:
+		p.allowance.spend(n)
+	}
 }
 
 // correct applies b, from the response to the call that was sent at sentAt with the tally then.
 func (p *pacer) correct(now time.Time, b bucket, sentAt time.Time, then tally) {
-	if b.perSecond == 0 {
-		p.tokens = nil
-		return
-	}
 	if b.remaining == absent {
-		return
-	}
-	burst := b.burst
-	if burst == absent {
-		// The IETF grammar states no burst, so take the most that the bucket is known to have held.
-		burst = b.remaining + 1
-		if p.tokens != nil && p.tokens.Limit() == rate.Limit(b.perSecond) {
-			burst = max(burst, int64(p.tokens.Burst()))
+		// The server reports another bucket, so it will not say what this one has after its reset.
+		if p.allowance != nil && !p.allowance.renewal.After(now) {
+			p.allowance = nil
 		}
-	}
-	size := int(min(max(burst, 1), math.MaxInt32))
-
-	// At worst the server has only just answered, and had seen no call that overlapped this one.
-	least := float64(b.remaining - (p.sent - then.finished - 1))
-	// At best it answered at once, and had seen every call but the later ones that are still unanswered.
-	// If it had seen those too, their responses will raise the count again.
-	unseen := min(p.sent-then.sent, p.sent-p.finished)
-	most := float64(b.remaining-unseen) + b.perSecond*now.Sub(sentAt).Seconds()
-	if p.tokens == nil {
-		p.reset(now, b.perSecond, size, least)
 		return
 	}
-	have := p.tokens.TokensAt(now)
+	p.lastUsed = now
+	r := reading{b, sentAt, now, p.sent - then.finished - 1, p.sent - then.sent, p.sent - p.finished}
+	r.perSecond = p.steadyRate(&r)
 	switch {
-	case have >= most+1: // the reported count is rounded down
-		p.reset(now, b.perSecond, size, most)
-	case have < min(least, float64(size)):
-		p.reset(now, b.perSecond, size, least)
-	case p.tokens.Limit() != rate.Limit(b.perSecond) || p.tokens.Burst() != size:
-		p.tokens.SetLimitAt(now, rate.Limit(b.perSecond))
-		p.tokens.SetBurstAt(now, size)
+	case r.otherUnit || r.perSecond == 0 && r.reset == absent:
+		p.refill, p.allowance = nil, nil
+	case r.perSecond > 0:
+		p.refill, p.allowance = p.refill.corrected(&r), nil
+	default:
+		p.refill, p.allowance = nil, p.allowance.corrected(&r, r.style == styleInformal && p.trend.shown == nothing)
 	}
 }
 
-// reset starts again from the given number of tokens, which may be a debt of up to one burst.
-func (p *pacer) reset(now time.Time, perSecond float64, burst int, tokens float64) {
-	n := int(min(max(math.Floor(tokens), float64(-burst)), float64(burst)))
-	p.tokens = rate.NewLimiter(rate.Limit(perSecond), burst)
-	p.tokens.ReserveN(now, burst-max(n, 0))
-	p.tokens.ReserveN(now, max(-n, 0))
-}
-
-// A line holds the paced calls of a route in order of arrival. Only the call at its front watches the tokens,
-// so a token wakes one goroutine however many wait, and a correction applies to them all.
-type line struct {
-	front  chan struct{} // holds a value while a call is at the front
-	length atomic.Int32
-}
-
-// join waits to reach the front, and reports whether it did before ctx ended. If so, the caller must leave.
-func (l *line) join(ctx context.Context) bool {
-	l.length.Add(1)
-	select {
-	case l.front <- struct{}{}:
-		return true
-	case <-ctx.Done():
-		l.length.Add(-1)
-		return false
+// steadyRate returns how many tokens come back each second, or 0 unless there is reason to think that they
+// come back steadily.
+func (p *pacer) steadyRate(r *reading) float64 {
+	switch {
+	case r.style == styleOurs || r.reset == absent:
+		return r.perSecond
+	case r.style == styleNamed:
+		// If the next token is further off than the rate allows, this is a window. It remains one to its end.
+		if (r.reset-time.Second).Seconds()*r.perSecond >= 1 || p.allowance != nil && p.allowance.renewal.After(r.at) {
+			return 0
+		}
+		return r.perSecond
+	case r.reset == 0 || r.remaining >= r.limit:
+		return 0
 	}
-}
-
-func (l *line) leave() {
-	l.length.Add(-1)
-	<-l.front
+	if p.trend.observe(r); p.trend.shown != steadyRefill {
+		return 0
+	}
+	return float64(r.limit-r.remaining) / r.reset.Seconds()
 }

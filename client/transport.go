@@ -19,8 +19,9 @@ const (
 // Transport is an [http.RoundTripper] that obeys a server's rate limits.
 //
 // After a 429 it pauses every call to the counter that refused until Retry-After has passed, plus a random
-// 0 to 1 s for each call. A counter is a bucket that RateLimit-Policy names, for one host and account. If the
-// server names none, each route is a counter.
+// 0 to 1 s for each call. Without Retry-After it takes the wait from the RateLimit headers of any IETF draft or
+// from X-RateLimit-Reset, and failing that it backs off. It ignores the headers of a cached response. A counter
+// is a bucket that the server names, for one host and account. If the server names none, each route is a counter.
 //
 // A call is repeated only if it has no body or has [http.Request.GetBody], and only when that cannot do the
 // work twice: after a 429 or a failure to connect, always; after a 5xx or a broken connection, if its method is
@@ -92,7 +93,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	for attempt := 1; ; attempt++ {
 		resp, err := t.base().RoundTrip(req)
 		now := time.Now()
-		told := readAdvice(resp, now)
+		told := t.readAdvice(resp, now)
 		if told.refused && told.retryAfter == 0 {
 			told.retryAfter = t.backoff(attempt)
 		}

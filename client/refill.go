@@ -1,0 +1,77 @@
+package client
+
+import (
+	"math"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ratelimit/ratelimit/internal/field"
+)
+
+// A refill counts the tokens of a bucket to which they come back at a steady rate.
+type refill struct{ tokens *rate.Limiter }
+
+// delay returns how long it will be until there are tokens for n calls.
+func (f *refill) delay(now time.Time, n int) time.Duration {
+	lack := float64(n) - f.tokens.TokensAt(now)
+	if lack <= 0 {
+		return 0
+	}
+	// The extra microsecond keeps rounding from making a call early.
+	return timeFor(lack, float64(f.tokens.Limit())) + time.Microsecond
+}
+
+// corrected returns f, which may be nil, brought into line with r.
+func (f *refill) corrected(r *reading) *refill {
+	burst, accrued := r.limit, 0.0
+	if r.style == styleNamed {
+		// This style states no burst, so take the most that the bucket is known to have held.
+		burst = r.remaining + 1
+		if f != nil && f.tokens.Limit() == rate.Limit(r.perSecond) {
+			burst = max(burst, int64(f.tokens.Burst()))
+		}
+		// Enough of the next token has accrued for it to be whole at the reset.
+		if r.reset != absent {
+			accrued = max(1-r.reset.Seconds()*r.perSecond, 0)
+		}
+	}
+	size := int(min(max(burst, 1), math.MaxInt32))
+
+	least := float64(r.least()) + accrued
+	if f == nil {
+		return newRefill(r, size, least)
+	}
+	// At best the server answered at once, and had seen every call but the later ones that are still
+	// unanswered. If it had seen those too, their responses will raise the count again.
+	most := float64(r.remaining-min(r.later, r.unanswered)) + r.perSecond*r.at.Sub(r.sentAt).Seconds()
+	switch have := f.tokens.TokensAt(r.at); {
+	case have >= most+1: // the reported count is rounded down
+		return newRefill(r, size, max(math.Floor(most), least))
+	case have < min(least, float64(size)):
+		return newRefill(r, size, least)
+	case f.tokens.Limit() != rate.Limit(r.perSecond) || f.tokens.Burst() != size:
+		f.tokens.SetLimitAt(r.at, rate.Limit(r.perSecond))
+		f.tokens.SetBurstAt(r.at, size)
+	}
+	return f
+}
+
+// newRefill returns a refill at the rate of r that has the given tokens, or a debt.
+func newRefill(r *reading, burst int, tokens float64) *refill {
+	// Calls that are under way can take only what comes back before they arrive, so a debt is small.
+	debt := min(math.Floor(r.perSecond), float64(burst))
+	tokens = min(max(tokens, -debt), float64(burst))
+	whole := math.Floor(tokens)
+	// A Limiter is drawn from in whole tokens, so it starts early enough for the fraction to have accrued.
+	start, n := r.at.Add(-timeFor(tokens-whole, r.perSecond)), int(whole)
+	f := &refill{rate.NewLimiter(rate.Limit(r.perSecond), burst)}
+	f.tokens.ReserveN(start, burst-max(n, 0))
+	f.tokens.ReserveN(start, max(-n, 0))
+	return f
+}
+
+// timeFor returns how long tokens take to come back.
+func timeFor(tokens, perSecond float64) time.Duration {
+	return time.Duration(min(tokens/perSecond, field.LongestWait.Seconds()) * 1e9)
+}
