@@ -325,3 +325,28 @@ func TestXHeadersDoNotMakeACallWaitForAWholeDaysRefill(t *testing.T) {
 		assert.Zero(t, s.refusals())
 	})
 }
+
+func TestAResetThatMovesShowsThatTheNextTokenComesSooner(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := standardPolicy()
+		p.Send = ratelimit.PerMinute(10)
+		tr := client.Transport{Pace: true}
+		serve(&tr, xOnly(enforce(p)))
+		for range 10 {
+			sent(t, &tr, send)
+		}
+		waited(t, 6*second, call(&tr, request(send)).took)
+	})
+}
+
+func TestAWindowIsNotTakenForARefillInItsLastSecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tr := client.Transport{Pace: true}
+		s := serve(&tr, styles["draft 08 with a policy"].windows(time.Minute))
+		bulk(t, &tr, 99, read)
+		time.Sleep(59 * second)
+		sent(t, &tr, read)
+		assert.Equal(t, second, call(&tr, request(read)).took)
+		assert.Zero(t, s.refusals())
+	})
+}
