@@ -197,7 +197,7 @@ func TestACallThatCanNeverPassIsNotRepeatedAndPausesNothing(t *testing.T) {
 		"default":    named["default"],
 		"IETF":       named["IETF"],
 		"on refusal": {ratelimit.WithHeaders(ratelimit.HeadersOnRefusal)},
-		"X":          nil,
+		"X":          {xOnly},
 	} {
 		for name, c := range map[string]struct{ count, used int }{"full": {3, 0}, "in use": {3, 2}, "empty": {3, 3}, "count of 0": {0, 0}} {
 			if name == "empty" && (style == "IETF" || style == "X") {
@@ -210,9 +210,6 @@ func TestACallThatCanNeverPassIsNotRepeatedAndPausesNothing(t *testing.T) {
 					h := l.Middleware(func(r *http.Request) ratelimit.Draw {
 						return b.For("acme").Cost(int(r.ContentLength))
 					})(answer(200))
-					if style == "X" {
-						h = xOnly(h)
-					}
 					spend(h, c.used, "POST / 1")
 					var tr client.Transport
 					s := serve(&tr, h)

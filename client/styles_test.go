@@ -2,9 +2,7 @@ package client_test
 
 import (
 	"fmt"
-	"maps"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"sync"
 	"testing"
@@ -269,19 +267,7 @@ func TestABucketThatIsNoLongerReportedDoesNotSlowCalls(t *testing.T) {
 	})
 }
 
-// xOnly is this library's server with only its X-RateLimit headers, and with refusals that are not to be stored.
-func xOnly(h http.Handler) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		got := httptest.NewRecorder()
-		h.ServeHTTP(got, r)
-		maps.Copy(w.Header(), got.Header())
-		maps.DeleteFunc(w.Header(), func(name string, _ []string) bool { return strings.HasPrefix(name, "Ratelimit") })
-		if got.Code == http.StatusTooManyRequests {
-			w.Header().Set("Cache-Control", "no-store")
-		}
-		w.WriteHeader(got.Code)
-	}
-}
+var xOnly = ratelimit.WithHeaders(ratelimit.HeadersX)
 
 func TestXHeadersAloneAreEnoughToPaceASteadyRefill(t *testing.T) {
 	for _, c := range []struct {
@@ -300,7 +286,7 @@ func TestXHeadersAloneAreEnoughToPaceASteadyRefill(t *testing.T) {
 					p := standardPolicy()
 					p.Send = ratelimit.Per(c.count, c.period).WithBurst(c.burst)
 					tr := client.Transport{Pace: true}
-					s := serve(&tr, xOnly(enforce(p)))
+					s := serve(&tr, enforce(p, xOnly))
 					s.latency = upTo(latency)
 
 					took, least := bulk(t, &tr, int64(c.burst)+1000, send), 1000*c.period/time.Duration(c.count)
@@ -317,7 +303,7 @@ func TestXHeadersDoNotMakeACallWaitForAWholeDaysRefill(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := standardPolicy()
 		p.Send = ratelimit.PerDay(2000)
-		h := xOnly(enforce(p))
+		h := enforce(p, xOnly)
 		spend(h, 1999, send)
 		tr := client.Transport{Pace: true}
 		s := serve(&tr, h)
@@ -331,7 +317,7 @@ func TestAResetThatMovesShowsThatTheNextTokenComesSooner(t *testing.T) {
 		p := standardPolicy()
 		p.Send = ratelimit.PerMinute(10)
 		tr := client.Transport{Pace: true}
-		serve(&tr, xOnly(enforce(p)))
+		serve(&tr, enforce(p, xOnly))
 		for range 10 {
 			sent(t, &tr, send)
 		}
