@@ -73,8 +73,8 @@ func (l *Limiter) CountAttempts(rules ...Rule) func(http.Handler) http.Handler {
 				a.showFailure(w, res.Report)
 				return true
 			}
+			defer res.Commit(http.StatusOK) // also for the answer to a panic
 			next.ServeHTTP(wrapped, r.WithContext(a))
-			res.Commit(http.StatusOK)
 		})
 	}
 }

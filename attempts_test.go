@@ -241,3 +241,12 @@ func TestTheHeadersShowWhatAHandlersDrawCostInTheEnd(t *testing.T) {
 		})
 	}
 }
+
+func TestTheAnswerToAPanicShowsThatTheAttemptCounted(t *testing.T) {
+	g := newRig(t)
+	h := g.CountAttempts(g.Bucket("login", ratelimit.PerMinute(2)).By(everyone))(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic("handler") }))
+	get(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		panicOf(func() { h.ServeHTTP(w, r) })
+		w.WriteHeader(http.StatusInternalServerError)
+	})).shows(t, "2", "1", "30")
+}

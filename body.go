@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"strings"
@@ -35,8 +36,7 @@ const bodyTime = 30 * time.Second
 // read returns the whole of r's body, and replaces r.Body so that the handler gets it
 // too. The memory counts against the share of owner. Its error is a RequestError.
 func (b *bodyReader) read(w http.ResponseWriter, r *http.Request, owner string) ([]byte, error) {
-	src, length := r.Body, r.ContentLength
-	if src == nil || src == http.NoBody {
+	if r.Body == nil || r.Body == http.NoBody {
 		return nil, nil
 	}
 	for _, coding := range r.Header["Content-Encoding"] {
@@ -44,28 +44,22 @@ func (b *bodyReader) read(w http.ResponseWriter, r *http.Request, owner string) 
 			return nil, errCompressed
 		}
 	}
-	if ahead, ok := src.(*bufferedBody); ok && b.yields && ahead.Len() == len(ahead.all) {
+	if ahead, ok := r.Body.(*bufferedBody); ok && b.yields && ahead.Len() == len(ahead.all) {
 		return ahead.all, nil
 	}
-	type result struct {
-		body []byte
-		err  error
-	}
+	var body []byte
+	var err error
 	allowed := bodyTime * time.Duration(min(max(b.limit>>20, 1), 1<<20))
-	got, inTime := response.ReadWithin(w, r, allowed, func() (got result) {
-		got.body, got.err = b.budget.Read(owner, src, length, b.limit)
-		return got
-	})
-	switch {
-	case !inTime:
+	if !response.ReadWithin(w, r, allowed, func(src io.Reader) { body, err = b.budget.Read(owner, src, r.ContentLength, b.limit) }) {
 		return nil, errSlowBody
-	case got.err != nil:
-		return nil, b.explain(w, got.err)
 	}
-	ahead := &bufferedBody{all: got.body}
-	ahead.Reset(got.body)
+	if err != nil {
+		return nil, b.explain(w, err)
+	}
+	ahead := &bufferedBody{all: body}
+	ahead.Reset(body)
 	r.Body = ahead
-	return got.body, nil
+	return body, nil
 }
 
 // explain returns the answer to a request whose body could not be read.

@@ -33,6 +33,7 @@ func (u *uploads) start(key string, length int64) {
 	rest, end := io.Pipe()
 	u.ends = append(u.ends, end)
 	r := request("POST /", "", "Key: "+key)
+	r.RemoteAddr = fmt.Sprint("198.51.100.7:", 1000+len(u.ends))
 	r.Body, r.ContentLength = io.NopCloser(io.MultiReader(strings.NewReader(mebibyte[1:]), rest)), length
 	u.wg.Go(func() {
 		status := serve(u.h, r).status
@@ -88,13 +89,27 @@ func TestManyKeysUploadsAreBoundedInAll(t *testing.T) {
 	})
 }
 
+func TestWithNoPolicyTheSizeLimitsGiveEachAddressAShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		u := &uploads{h: ratelimit.DefaultSizeLimits().Handler(ok), statuses: map[int]int{}}
+		for range 300 {
+			u.start("", 1<<20)
+		}
+		assert.Equal(t, http.StatusOK, serve(u.h, request("POST /", mebibyte)).status)
+		assert.Equal(t, 16, u.finish()[http.StatusOK])
+	})
+}
+
 func TestABodyHasThirtySeconds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		u, start := newUploads(t), time.Now()
 		u.start("slow", 1<<20)
 		u.wg.Wait()
 		assert.Equal(t, 30*time.Second, time.Since(start))
-		assert.Equal(t, map[int]int{408: 1}, u.finish())
+		for range 16 { // its memory is free, though its read has not ended
+			u.start("slow", 1<<20)
+		}
+		assert.Equal(t, map[int]int{408: 1, 200: 16}, u.finish())
 	})
 }
 

@@ -8,6 +8,8 @@ import (
 	"github.com/ratelimit/ratelimit/internal/forwarded"
 )
 
+const defaultIPv6Prefix = 64
+
 // WithIPv6Prefix sets how many leading bits of an IPv6 address make one client.
 // The default is 64, since one subscriber commonly has that many to choose from.
 func WithIPv6Prefix(bits int) Option {
@@ -58,14 +60,16 @@ func (l *Limiter) ClientAddr(r *http.Request) netip.Addr {
 
 // AddrKey returns the key for an address: "192.0.2.1" however that is spelled in
 // IPv6, a prefix such as "2001:db8::/64" for other IPv6, and "" for no address.
-func (l *Limiter) AddrKey(addr netip.Addr) string {
+func (l *Limiter) AddrKey(addr netip.Addr) string { return addrKey(addr, l.ipv6Prefix) }
+
+func addrKey(addr netip.Addr, ipv6Prefix int) string {
 	switch addr = plain(addr); {
 	case !addr.IsValid():
 		return ""
 	case addr.Is4():
 		return addr.String()
 	}
-	prefix, _ := addr.Prefix(l.ipv6Prefix) // the option checked the length
+	prefix, _ := addr.Prefix(ipv6Prefix) // the option checked the length
 	return string(prefix.AppendTo(make([]byte, 0, 48)))
 }
 

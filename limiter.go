@@ -67,7 +67,7 @@ type settings struct {
 // New returns a limiter. With no options it counts in memory, on the system's
 // clock, trusts no proxy, and writes the default headers.
 func New(opts ...Option) *Limiter {
-	s := settings{maxKeys: 1_100_000, style: response.Default, ipv6Prefix: 64}
+	s := settings{maxKeys: 1_100_000, style: response.Default, ipv6Prefix: defaultIPv6Prefix}
 	for _, opt := range opts {
 		need(opt != nil, "an Option is nil: leave it out")
 		opt(&s)
@@ -76,6 +76,7 @@ func New(opts ...Option) *Limiter {
 		"WithForwardedHeader(%q): the header is read only from a trusted proxy: add WithTrustedProxies or WithTrustedSocket", s.proxies.header)
 	s.proxies.header = cmp.Or(s.proxies.header, "X-Forwarded-For")
 	l := &Limiter{settings: s, names: map[string]bool{}}
+	l.proxyWatch.init(l.proxies.header)
 	l.engine.Init(l.maxKeys)
 	if l.engine.After = time.After; l.clock != nil {
 		l.engine.Clock.Injected, l.engine.After = l.clock.Now, l.clock.After

@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/ratelimit/ratelimit/internal/decimal"
+	"github.com/ratelimit/ratelimit/internal/forwarded"
 	"github.com/ratelimit/ratelimit/internal/push"
 )
 
@@ -94,7 +95,8 @@ func (l SizeLimits) Handler(next http.Handler) http.Handler {
 		}
 		checked := new(checkedNotification)
 		r = r.WithContext(context.WithValue(r.Context(), notificationKey{}, checked))
-		body, err := bodies.read(w, r, r.RemoteAddr)
+		peer, _ := forwarded.ParseAddr(r.RemoteAddr)
+		body, err := bodies.read(w, r, addrKey(peer, defaultIPv6Prefix))
 		if err == nil {
 			checked.sent, err = l.check(r, body, &checked.Notification)
 		}

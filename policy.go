@@ -28,9 +28,9 @@ type Policy struct {
 
 	// Classify says whom a body is sent to. Its error is answered by [WriteError].
 	//
-	// By default it reads included_segments and tag as encoding/json would, or from the
-	// query if the body is empty. It answers 400 to a body that is not JSON, and passes
-	// one that is on as application/json, so that the handler cannot read it another way.
+	// By default it reads included_segments and tag as encoding/json would, and answers
+	// 400 to a body that is neither empty nor JSON. It passes the request on as
+	// application/json, so that the handler cannot read it another way.
 	Classify func(r *http.Request, body []byte) (Audience, error)
 
 	// MaxBodyBytes is the largest body that is taken; 1 MiB.
@@ -78,11 +78,11 @@ func classifyJSON(r *http.Request, body []byte) (a Audience, err error) {
 	if body, err = jsonIn(r, body); err != nil {
 		return Audience{}, err
 	}
-	if len(body) > 0 {
+	if len(body) > 0 || r.URL.RawQuery != "" { // with no body, gin would bind the query as a form
 		labelJSON(r)
+	}
+	if len(body) > 0 {
 		a.Segments, a.Tags, err = push.ReadAudience(body)
-	} else if r.URL.RawQuery != "" {
-		a.Segments, a.Tags, err = push.ReadQuery(r.URL.Query())
 	}
 	switch {
 	case errors.Is(err, push.ErrTooMany):

@@ -232,18 +232,6 @@ func TestAFormThatAuthenticationHasReadIsNotJSON(t *testing.T) {
 	assert.Equal(t, http.StatusBadRequest, a.post("", "key=k&tag=a", "Content-Type: application/x-www-form-urlencoded").status)
 }
 
-func TestWithNoBodyTheQueryNamesTheAudience(t *testing.T) {
-	for query, body := range map[string]string{
-		"tag=A": `{"tag":"a"}`, "IncludedSegments=b&IncludedSegments=All": `{"included_segments":["all"]}`,
-		`Tag={"key":"plan","id":7}`: `{"tag":{"key":"plan"}}`,
-	} {
-		a := newAPI(t, oneSendPerAudience)
-		assert.Equal(t, "ip send", serve(a, request("POST /?"+query, "{}", "Key: k")).buckets())
-		assert.Equal(t, http.StatusOK, serve(a, request("POST /?"+query, "", "Key: k")).status)
-		assert.Equal(t, http.StatusTooManyRequests, a.post("k", body).status, query)
-	}
-}
-
 func TestAnAudienceCanBeNamedAndReset(t *testing.T) {
 	a := newAPI(t, oneSendPerAudience)
 	const body = `{"included_segments":["All"],"tag":{"value":"Pro","name":"plan","id":1}}`

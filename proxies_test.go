@@ -95,10 +95,12 @@ func TestAHundredClientsOnOneKeyAreLoggedWithWhatToWrite(t *testing.T) {
 		{platform{"a socket", "@", aws.headers}, options{private}, "WithTrustedSocket"},
 		{googleRun, options{private}, "GoogleRanges"},
 		{fly, options{private}, "Fly-Client-IP"},
+		{platform{"nginx", "127.0.0.1:1", []string{"X-Real-IP: CLIENT"}}, options{wrongRange}, "and WithForwardedHeader(`X-Real-Ip`)"},
+		{platform{"Akamai", "192.0.2.1:1", []string{"True-Client-IP: CLIENT"}}, options{wrongRange, ratelimit.WithForwardedHeader("True-Client-IP")}, "if the peer"},
 		{aws, options{private, ratelimit.WithForwardedHeader("X-Real-IP")}, "WithForwardedHeader(`X-Forwarded-For`)"},
 		{
 			platform{"Cloudflare before an ingress", ingress.peer, []string{"X-Forwarded-For: 172.68.1.2", "CF-Connecting-IP: CLIENT"}},
-			options{private}, "WithForwardedHeader(`Cf-Connecting-Ip`)",
+			options{private}, "WithForwardedHeader(`CF-Connecting-IP`)",
 		},
 	} {
 		g := newRig(t, c.opts...)

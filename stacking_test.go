@@ -227,3 +227,21 @@ func TestAnUpstreamsItemMayHaveParametersThatWeDoNotKnow(t *testing.T) {
 	h := newRig(t, ratelimit.WithHeaders(ratelimit.HeadersIETF)).limiting("b", ratelimit.PerMinute(10))(upstream)
 	assert.Equal(t, `"up";r=0;t=5;note="x"`, get(h).limits()["RateLimit"])
 }
+
+func TestAnUpstreamsFiguresAreReadInEachForm(t *testing.T) {
+	through := func(style ratelimit.HeaderStyle, headers map[string]string) answer {
+		return get(newRig(t, ratelimit.WithHeaders(style)).limiting("b", ratelimit.PerMinute(100))(proxyTo(t,
+			http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				for name, value := range headers {
+					w.Header().Set(name, value)
+				}
+			}))))
+	}
+	at := noon.Add(30 * time.Second).UTC()
+	for _, reset := range []string{"30", "29.5", "1792310430", "1792310429.5", "1792310430000", at.Format(http.TimeFormat), at.Format(time.RFC1123), at.Format(time.RFC3339)} {
+		a := through(ratelimit.HeadersDefault, map[string]string{"X-RateLimit-Limit": "10, 10;w=60", "X-RateLimit-Remaining": "0", "X-RateLimit-Reset": reset})
+		a.shows(t, "10", "0", "30")
+		assert.Equal(t, "1792310430", a.header.Get("X-RateLimit-Reset"), reset)
+	}
+	assert.Equal(t, `"upstream";r=0;t=30`, through(ratelimit.HeadersIETF, map[string]string{"RateLimit": "limit=10, remaining=0, reset=30"}).limits()["RateLimit"])
+}

@@ -79,10 +79,11 @@ func neverPasses(h http.Header, buckets []bucket) bool {
 	if buckets == nil {
 		return h[field.XWindow] != nil // the style that has headers only on a 429
 	}
-	// Other servers use our other styles too. There it takes a bucket that refused although it is full, or
-	// that has tokens left in an answer with the marks of our own.
-	marked := h.Get("Cache-Control") == "no-store" || strings.HasPrefix(h.Get("Content-Type"), "application/problem+json")
+	// A handler behind our middleware may answer 429 itself, and other servers use our other styles too. So it
+	// takes a bucket that refused although it is full, or an answer with the marks of our own.
+	problem := strings.HasPrefix(h.Get("Content-Type"), "application/problem+json")
 	return slices.ContainsFunc(buckets, func(b bucket) bool {
-		return b.style == styleOurs || b.limit != absent && b.remaining >= b.limit || b.remaining > 0 && marked
+		return b.limit != absent && b.remaining >= b.limit || b.style == styleOurs && h.Get("Cache-Control") == "no-store" ||
+			b.style == styleNamed && b.remaining > 0 && problem
 	})
 }

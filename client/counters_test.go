@@ -1,6 +1,7 @@
 package client_test
 
 import (
+	"maps"
 	"net/http"
 	"strings"
 	"testing"
@@ -200,8 +201,8 @@ func TestACallThatCanNeverPassIsNotRepeatedAndPausesNothing(t *testing.T) {
 		"X":          {xOnly},
 	} {
 		for name, c := range map[string]struct{ count, used int }{"full": {3, 0}, "in use": {3, 2}, "empty": {3, 3}, "count of 0": {0, 0}} {
-			if name == "empty" && (style == "IETF" || style == "X") {
-				continue // these headers are those of any spent quota
+			if name == "empty" && (style == "IETF" || style == "X") || name == "in use" && style == "X" {
+				continue // other servers send these headers for calls that can pass
 			}
 			t.Run(style+"/"+name, func(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
@@ -217,6 +218,43 @@ func TestACallThatCanNeverPassIsNotRepeatedAndPausesNothing(t *testing.T) {
 					sent(t, &tr, "POST /")
 					assert.Len(t, s.seen(), 2)
 				})
+			})
+		}
+	}
+}
+
+func TestA429WithTokensLeftAndNoWaitIsBackedOffFrom(t *testing.T) {
+	for name, h := range map[string]http.Handler{
+		"from a handler behind our middleware": ratelimit.PerIP(ratelimit.PerDay(100))(answer(429)),
+		"from another server": http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			maps.Copy(w.Header(), http.Header{"X-Ratelimit-Limit": {"5000"}, "X-Ratelimit-Remaining": {"4000"}, "Cache-Control": {"no-store"}})
+			w.WriteHeader(http.StatusTooManyRequests)
+		}),
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var tr client.Transport
+			s := serve(&tr, h)
+			assert.Greater(t, call(&tr, request("GET /")).took, 3*second, name)
+			assert.Len(t, s.seen(), 5, name)
+		})
+	}
+}
+
+func TestTwoPerIPLimitsAreTwoCounters(t *testing.T) {
+	for _, options := range named {
+		for _, pace := range []bool{false, true} {
+			synctest.Test(t, func(t *testing.T) {
+				mux := http.NewServeMux()
+				mux.Handle("/", ratelimit.PerIP(ratelimit.PerMinute(600), options...)(answer(200)))
+				mux.Handle("/login", ratelimit.PerIP(ratelimit.PerHour(5), options...)(answer(200)))
+				tr := client.Transport{Pace: pace}
+				serve(&tr, mux)
+				for _, page := range []string{"GET /new", "GET /new", "GET /another"} {
+					for range 6 {
+						call(&tr, request("POST /login"))
+					}
+					sent(t, &tr, page)
+				}
 			})
 		}
 	}

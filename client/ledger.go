@@ -1,6 +1,8 @@
 package client
 
 import (
+	"cmp"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -34,6 +36,11 @@ type route struct {
 type counter struct {
 	pausedUntil time.Time
 	pacer       pacer
+
+	// A host may have several limits of one name, each with a counter of its own. The counter for
+	// the name alone then says which is the fastest, since that is the likeliest to cover a new route.
+	fastest   id
+	perSecond float64
 }
 
 // A ticket records a call that was let through. Its route is nil in the zero ticket.
@@ -68,6 +75,9 @@ func (l *ledger) enter(now time.Time, to target, pace, atFront bool) (ticket, ho
 	if r.lastSent.IsZero() && r.counters == nil {
 		// The guess has no effect unless the server has named these buckets on another route.
 		r.counters = []id{to.counter(to.likely[0]), to.counter(to.likely[1])}
+		for i, named := range r.counters {
+			r.counters[i] = cmp.Or(l.counters.get(named, now).fastest, named)
+		}
 	}
 	counters := make([]*counter, 0, maxBuckets)
 	until := r.pausedUntil
@@ -144,10 +154,7 @@ func (l *ledger) record(now time.Time, pass ticket, told advice) {
 
 	reached := make([]id, 0, maxBuckets)
 	for _, b := range told.buckets {
-		id := pass.to.counter(b.name)
-		if b.partition != "" {
-			id = id.child(b.partition)
-		}
+		id := l.counterOf(pass.to, &b, &told, now)
 		reached = append(reached, id)
 		// Buckets without names share an id, so only the reported one may speak for it.
 		if pass.paced && (b.name != "" || b.remaining != absent) {
@@ -178,6 +185,24 @@ func (l *ledger) record(now time.Time, pass ticket, told advice) {
 	case len(reached) > 0 || told.succeeded:
 		r.counters = append(r.counters[:0], reached...)
 	}
+}
+
+// counterOf returns the id of the counter that a response means by b.
+func (l *ledger) counterOf(to target, b *bucket, told *advice, now time.Time) id {
+	named := to.counter(b.name)
+	switch {
+	case b.partition != "":
+		return named.child(b.partition)
+	case scopeOf(b.name) != perHost || b.perSecond == 0:
+		return named
+	}
+	// Every PerIP limit has the same name, so its rate tells it from the others. Outside the standard
+	// policy, one that is slower than a call a minute is for some special route, such as a login.
+	byRate := named + id(math.Float64bits(b.perSecond))
+	if c := l.counters.get(named, now); b.perSecond > c.perSecond && (b.perSecond >= 1/time.Minute.Seconds() || isStandard(told.buckets)) {
+		c.fastest, c.perSecond = byRate, b.perSecond
+	}
+	return byRate
 }
 
 // tallyOf returns the tally of p when the call was sent. A call that p did not count is taken as sent just now.

@@ -26,6 +26,11 @@ func scopeOf(bucket string) scope {
 	return perAccount
 }
 
+// isStandard reports whether the buckets that a call reached are those of the standard policy.
+func isStandard(reached []bucket) bool {
+	return len(reached) > 1 && slices.Contains([]string{push.Send, push.Broadcast, push.Read}, reached[1].name)
+}
+
 // guess returns the buckets that a request is likely to draw from, and what besides its
 // method and path tells its route from others.
 func guess(method string, req *http.Request) (buckets [2]string, variant string) {

@@ -63,6 +63,7 @@ func TestNoBodyEscapesItsAudienceWhateverItsContentType(t *testing.T) {
 		{form, "", `{"a":"&included_segments=All&"}`},
 		{form, "?included_segments=All", "{}"},
 		{form, "?included_segments=All", ""},
+		{"", "?included_segments=All", ""},
 		{"multipart/form-data; boundary=b", "", "{}\r\n--b\r\nContent-Disposition: form-data; name=included_segments\r\n\r\nAll\r\n--b--\r\n"},
 	} {
 		sends := func(build func(func(http.Handler) http.Handler, func(send)) http.Handler, limit func(http.Handler) http.Handler) (n int) {

@@ -3,7 +3,6 @@ package field
 import (
 	"net/http"
 	"strconv"
-	"strings"
 )
 
 // Names are the names of three headers that give one bucket's limit, remaining tokens and reset.
@@ -15,9 +14,6 @@ var (
 	X     = Names{XLimit, XRemaining, XReset}
 )
 
-// Figures are the numbers in three such headers. Each may be [Absent].
-type Figures struct{ Limit, Remaining, Reset int64 }
-
 // Values returns the value of each header, or "". A proxy may have repeated the headers:
 // back is 0 for their last values, 1 for those before, and so on.
 func (names Names) Values(h http.Header, back int) (values [3]string) {
@@ -27,14 +23,6 @@ func (names Names) Values(h http.Header, back int) (values [3]string) {
 		}
 	}
 	return values
-}
-
-// ReadFigures reads what [Names.Values] returns, and reports whether it has both a
-// limit and remaining tokens.
-func ReadFigures(values [3]string) (Figures, bool) {
-	read := func(i int) int64 { return Integer(strings.TrimSpace(values[i])) }
-	f := Figures{read(0), read(1), read(2)}
-	return f, f.Limit != Absent && f.Remaining != Absent
 }
 
 // Integers returns the texts of three numbers, with one allocation for them all.

@@ -28,14 +28,14 @@ type Quota struct {
 // tokens or the reset: RateLimit as draft 07 has it, the three headers of the drafts before
 // that, and the three X- headers in either spelling. It reports false if none does.
 func ReadQuota(h http.Header, now time.Time) (Quota, bool) {
-	best, found := readQuota(members(h[State]), h, now)
+	best, found := ParseQuota(Members(h[State]), h, now)
 	for _, names := range [...]*Names{&Plain, &X, &hyphenated} {
 		if found {
 			break
 		}
 		// Stacked limiters each add their own values. The one with the fewest tokens counts.
 		for back := range min(max(len(h[names[1]]), 1), maxItems) {
-			q, ok := readQuota(names.Values(h, back), h, now)
+			q, ok := ParseQuota(names.Values(h, back), h, now)
 			if ok && (!found || q.Remaining != Absent && q.Remaining < best.Remaining) {
 				best, found = q, true
 				best.Informal = names != &Plain
@@ -45,7 +45,9 @@ func ReadQuota(h http.Header, now time.Time) (Quota, bool) {
 	return best, found
 }
 
-func readQuota(values [3]string, h http.Header, now time.Time) (Quota, bool) {
+// ParseQuota reads the texts of a limit, the remaining tokens and a reset, from the response
+// with the header h. It reports false if they state neither of the last two.
+func ParseQuota(values [3]string, h http.Header, now time.Time) (Quota, bool) {
 	if values == [3]string{} {
 		return Quota{}, false
 	}
@@ -54,8 +56,8 @@ func readQuota(values [3]string, h http.Header, now time.Time) (Quota, bool) {
 	return q, q.Remaining != Absent || q.Reset != Absent
 }
 
-// members returns the three values in the lines of "limit=100, remaining=50, reset=5".
-func members(lines []string) (values [3]string) {
+// Members returns the three values in the lines of "limit=100, remaining=50, reset=5".
+func Members(lines []string) (values [3]string) {
 	for _, line := range lines {
 		for more := len(line) <= maxLineLength; more; {
 			var member string

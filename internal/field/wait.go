@@ -26,7 +26,7 @@ func ReadRetryAfter(h http.Header, now time.Time) time.Duration {
 		value = strings.TrimSpace(value)
 		if seconds, nanos, ok := readDecimal(value); ok {
 			wait = max(wait, min(Duration(seconds)+time.Duration(nanos), LongestWait))
-		} else if date, err := http.ParseTime(value); err == nil {
+		} else if date, ok := readDate(value); ok {
 			wait = max(wait, until(date, h, now))
 		}
 	}
@@ -65,10 +65,19 @@ func readReset(value string, h http.Header, now time.Time) (_ time.Duration, tru
 	case value == "":
 		return Absent, false
 	}
-	if date, err := http.ParseTime(value); err == nil {
+	if date, ok := readDate(value); ok {
 		return until(date, h, now), true
 	}
 	return Absent, false
+}
+
+// readDate reads an HTTP date, or one of the two forms that servers send in its place.
+func readDate(value string) (time.Time, bool) {
+	date, err := http.ParseTime(strings.Replace(value, " UTC", " GMT", 1))
+	if err != nil {
+		date, err = time.Parse(time.RFC3339, value)
+	}
+	return date, err == nil
 }
 
 // until returns how long it is until t, which is a time on the clock of the server that

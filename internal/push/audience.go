@@ -7,13 +7,10 @@ package push
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
 	"sort"
-	"strings"
 )
 
 // MaxSegments is the most distinct segments, and the most distinct tags, that
@@ -63,30 +60,6 @@ func ReadAudience(body []byte) (segments, tags []string, err error) {
 		return nil, nil, ErrTooMany
 	}
 	return segmentSet, tagSet, nil
-}
-
-// ReadQuery returns the segments and tags in a URL's query. For a request with no body,
-// gin and echo bind that instead, by a field's tag or by its name in Go.
-func ReadQuery(query url.Values) (segments, tags []string, err error) {
-	fields := map[string][]json.RawMessage{}
-	for name, values := range query {
-		name = strings.Replace(strings.ToLower(name), "includedsegments", segmentsField, 1)
-		if name != segmentsField && name != tagField {
-			continue
-		}
-		for _, value := range values {
-			text := []byte(value)
-			if !json.Valid(text) || !strings.Contains(value, "{") { // gin decodes a struct from JSON
-				text, _ = json.Marshal(value) // strings always marshal
-			}
-			fields[name] = append(fields[name], text)
-		}
-	}
-	body, err := json.Marshal(fields)
-	if err != nil {
-		return nil, nil, err
-	}
-	return ReadAudience(body)
 }
 
 // fieldOf returns the one of fields that encoding/json would match with a key, or "".

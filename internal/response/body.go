@@ -3,6 +3,8 @@ package response
 import (
 	"io"
 	"net/http"
+	"os"
+	"slices"
 	"time"
 )
 
@@ -27,12 +29,10 @@ func ReleaseBody(w http.ResponseWriter, r *http.Request) {
 	if w.Header().Get("Connection") == "close" {
 		return
 	}
-	if body := r.Body; r.ContentLength <= maxDrain {
-		drained, inTime := ReadWithin(w, r, bodyGrace, func() bool {
-			_, err := io.CopyN(io.Discard, body, maxDrain+1)
-			return err == io.EOF || err == http.ErrBodyReadAfterClose //nolint:errorlint // neither is wrapped
-		})
-		if drained && inTime {
+	if r.ContentLength <= maxDrain {
+		var err error
+		inTime := ReadWithin(w, r, bodyGrace, func(body io.Reader) { _, err = io.CopyN(io.Discard, body, maxDrain+1) })
+		if inTime && (err == io.EOF || err == http.ErrBodyReadAfterClose) { //nolint:errorlint // neither is wrapped
 			return
 		}
 	}
@@ -40,46 +40,60 @@ func ReleaseBody(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Connection", "close")
 }
 
-// ReadWithin returns the result of read, which reads r's body, unless that takes longer
-// than limit. The body must then be left alone, and an HTTP/1 connection is closed after
-// the response: a read that has timed out cancels every later request on it.
-func ReadWithin[T any](w http.ResponseWriter, r *http.Request, limit time.Duration, read func() T) (result T, inTime bool) {
-	if conn, ok := find[readDeadliner](w); ok {
-		result, inTime = interrupt(conn, limit, read)
-	} else {
-		result, inTime = abandon(limit, read)
-	}
-	if !inTime && r.ProtoMajor == 1 {
-		w.Header().Set("Connection", "close")
-	}
-	return result, inTime
-}
-
-type readDeadliner interface{ SetReadDeadline(time.Time) error }
-
-// interrupt sets a deadline only once the time is up, so that the server's own stays in force until then.
-func interrupt[T any](conn readDeadliner, limit time.Duration, read func() T) (result T, inTime bool) {
-	fired := make(chan struct{})
+// ReadWithin calls read with r's body, whose reads fail once limit has passed. It reports
+// whether read ended before that. If not, the body must be left alone, and an HTTP/1 connection
+// is closed after the response: a read that has timed out cancels every later request on it.
+func ReadWithin(w http.ResponseWriter, r *http.Request, limit time.Duration, read func(io.Reader)) (inTime bool) {
+	late := make(chan struct{})
+	conn, canInterrupt := find[interface{ SetReadDeadline(time.Time) error }](w)
+	// The deadline is set only once the time is up, so that the server's own stays in force until then.
 	timer := time.AfterFunc(limit, func() {
-		defer close(fired)
-		_ = conn.SetReadDeadline(time.Unix(1, 0)) // it fails only on a closed connection, whose reads fail too
+		defer close(late)
+		if canInterrupt {
+			_ = conn.SetReadDeadline(time.Unix(1, 0)) // it fails only on a closed connection, whose reads fail too
+		}
 	})
-	result = read()
-	if inTime = timer.Stop(); !inTime {
-		<-fired
+	if canInterrupt {
+		read(r.Body)
+	} else {
+		read(&impatientReader{src: r.Body, late: late})
 	}
-	return result, inTime
+	if inTime = timer.Stop(); !inTime {
+		if <-late; r.ProtoMajor == 1 {
+			w.Header().Set("Connection", "close")
+		}
+	}
+	return inTime
 }
 
-// abandon is for a writer that hides its connection, as that of http.TimeoutHandler
-// does. The server ends the read when it has sent the response.
-func abandon[T any](limit time.Duration, read func() T) (result T, inTime bool) {
-	done := make(chan T, 1)
-	go func() { done <- read() }()
+// An impatientReader is for a writer that hides its connection, as that of
+// http.TimeoutHandler does. A read cannot be interrupted then, so each runs on another
+// goroutine and into a small buffer of its own. That is all that stays behind when it is late.
+type impatientReader struct {
+	src  io.Reader
+	late <-chan struct{}
+	buf  []byte
+	left bool // a read was left behind
+}
+
+func (r *impatientReader) Read(p []byte) (int, error) {
+	if r.left {
+		return 0, os.ErrDeadlineExceeded
+	}
+	size := min(len(p), 16<<10)
+	r.buf = slices.Grow(r.buf[:0], size)[:size]
+	var n int
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		n, err = r.src.Read(r.buf)
+		done <- err
+	}()
 	select {
-	case result = <-done:
-		return result, true
-	case <-time.After(limit):
-		return result, false
+	case err := <-done:
+		return copy(p, r.buf[:n]), err
+	case <-r.late:
+		r.left = true
+		return 0, os.ErrDeadlineExceeded
 	}
 }

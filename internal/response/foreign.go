@@ -43,6 +43,10 @@ func (r *Report) absorb(h http.Header, theyRefused bool) {
 		}
 	}
 	if style == IETF {
+		// Draft 07 has the same header, with no name in it.
+		if f, ok := readFigures(field.Members(h[field.State]), r.by.Now()); ok && prefer(f.remaining, f.reset) {
+			next[stateValue] = field.DraftState(`"upstream"`, f.remaining, f.reset)
+		}
 		for it, ok := range field.Items(h[field.State]) {
 			if ok && it.Remaining != field.Absent && it.Text != r.values[stateValue] && prefer(it.Remaining, max(it.Reset, 0)) {
 				name, params := splitName(it)
@@ -50,33 +54,31 @@ func (r *Report) absorb(h http.Header, theyRefused bool) {
 			}
 		}
 	} else {
-		for f := range foreignFigures(h, &r.values, field.Seconds(time.Duration(r.by.Now().UnixNano()))) {
-			if prefer(f.Remaining, f.Reset) {
-				next.setDefault(strconv.FormatInt(f.Limit, 10), f.Remaining, f.Reset, f.unix)
+		for f := range foreignFigures(h, &r.values, r.by.Now()) {
+			if prefer(f.remaining, f.reset) {
+				next.setDefault(strconv.FormatInt(f.limit, 10), f.remaining, f.reset, f.unix)
 			}
 		}
 	}
 	r.values = next
 }
 
-// timedFigures have their reset both in seconds and as a Unix time.
-type timedFigures struct {
-	field.Figures
-	unix int64
-}
+// figures are those of another limiter's bucket. The reset is given both in seconds and as a Unix time.
+type figures struct{ limit, remaining, reset, unix int64 }
 
-// foreignFigures yields the figures in h that are not ours, at the Unix time now. A
-// server may send the plain headers, those with X-, or both.
-func foreignFigures(h http.Header, ours *values, now int64) iter.Seq[timedFigures] {
-	return func(yield func(timedFigures) bool) {
+// foreignFigures yields the figures in h that are not ours. A server may send the plain
+// headers, those with X-, or both.
+func foreignFigures(h http.Header, ours *values, now time.Time) iter.Seq[figures] {
+	return func(yield func(figures) bool) {
+		read := func(texts [3]string, ourReset string) (_ figures, theirs bool) {
+			f, ok := readFigures(texts, now)
+			same := texts[0] == ours[limitValue] && texts[1] == ours[remainingValue] && (texts[2] == "" || texts[2] == ourReset)
+			return f, ok && !same
+		}
 		for back := range min(max(len(h[field.Limit]), len(h[field.XLimit])), maxRepeats) {
-			plain, plainIsTheirs := readFigures(field.Plain.Values(h, back), ours, resetValue)
-			x, xIsTheirs := readFigures(field.X.Values(h, back), ours, timeValue)
-			if x.unix = x.Reset; x.unix < now/2 { // some servers send seconds, not a Unix time
-				x.unix += now
-			}
-			x.Reset, plain.unix = max(x.unix-now, 0), now+plain.Reset
-			if x.Limit == plain.Limit && x.Remaining == plain.Remaining { // both speak of one bucket
+			plain, plainIsTheirs := read(field.Plain.Values(h, back), ours[resetValue])
+			x, xIsTheirs := read(field.X.Values(h, back), ours[timeValue])
+			if x.limit == plain.limit && x.remaining == plain.remaining { // both speak of one bucket
 				plain.unix, xIsTheirs = x.unix, xIsTheirs && !plainIsTheirs
 			}
 			if plainIsTheirs && !yield(plain) || xIsTheirs && !yield(x) {
@@ -86,11 +88,10 @@ func foreignFigures(h http.Header, ours *values, now int64) iter.Seq[timedFigure
 	}
 }
 
-// readFigures reads the values of three headers, and reports whether they are valid
-// and differ from ours. reset is the index of our text for the third.
-func readFigures(texts [3]string, ours *values, reset int) (_ timedFigures, theirs bool) {
-	f, ok := field.ReadFigures(texts)
-	f.Reset = max(f.Reset, 0)
-	same := texts[0] == ours[limitValue] && texts[1] == ours[remainingValue] && (texts[2] == "" || texts[2] == ours[reset])
-	return timedFigures{Figures: f}, ok && !same
+// readFigures reads the texts of a limit, the remaining tokens and a reset, and reports whether the first two are valid.
+func readFigures(texts [3]string, now time.Time) (figures, bool) {
+	q, ok := field.ParseQuota(texts, nil, now) // with no Date, a Unix time is passed on as it came
+	reset := max(q.Reset, 0)
+	return figures{q.Limit, q.Remaining, field.Seconds(reset), field.Seconds(time.Duration(now.UnixNano()) + reset)},
+		ok && q.Limit != field.Absent && q.Remaining != field.Absent
 }
