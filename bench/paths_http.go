@@ -154,6 +154,6 @@ func bodyPaths() []path {
 	}
 	return append(paths,
 		enforcing("`Enforce`, a body over the cap", http.MethodPost, make([]byte, 2<<20), http.StatusRequestEntityTooLarge),
-		enforcing("`Enforce`, 1 MB of nesting", http.MethodPost, []byte(`{"tag":`+strings.Repeat("[", 1e6)), http.StatusOK),
+		enforcing("`Enforce`, 1 MB of nesting", http.MethodPost, []byte(`{"tag":`+strings.Repeat("[", 1e6)), http.StatusBadRequest),
 		enforcing("`Enforce`, 1 MB of segments", http.MethodPost, fmt.Appendf(nil, `{"included_segments":[%s"s"]}`, segments), http.StatusUnprocessableEntity))
 }
