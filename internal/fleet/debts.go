@@ -76,6 +76,8 @@ func (u *use) add(tokens int64, limit *rule.Rate, shares, busyUntil int64, now r
 			u.shares, u.from = shares, busyUntil
 		}
 	}
+	// A late reply makes the store's clock seem to step back, which must not add to what is owed.
+	u.from = max(u.from, now.Mono)
 	level := u.level(now)
 	level.Take(min(tokens, rule.MaxTokens/u.shares)*u.shares, 0)
 	u.state = level.State()

@@ -234,7 +234,10 @@ func (s *Server) updateAccounts(c *call) {
 		if a.unspent == 0 || a.limit != step.Limit || step.Level.Now.Mono < a.loan.madeAt {
 			continue
 		}
-		if step.Level.Now.Mono == a.loan.madeAt && step.Level.UsesMoreThan(&a.level) { // they travelled together
+		if step.Level.Now.Mono == a.loan.madeAt { // then only their levels show which came first
+			if a.level.UsesMoreThan(&step.Level) {
+				continue
+			}
 			a.level = step.Level
 		}
 		step.Level.Refund(a.unspent, a.receipt())

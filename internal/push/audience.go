@@ -49,7 +49,7 @@ func ReadAudience(body []byte) (segments, tags []string, err error) {
 				s.skip()
 			}
 		}
-	} else if s.skip(); s.peek() != 0 { // a form may begin like a number
+	} else if s.skip(); len(bytes.Trim(body[s.pos:], " \t\r\n")) > 0 { // a form may begin like a number
 		s.fail()
 	}
 	if s.failed {

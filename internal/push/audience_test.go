@@ -100,7 +100,7 @@ func TestABodyThatNamesNothingCostsNoAllocation(t *testing.T) {
 
 var invalidValues = []string{
 	``, `01`, `-`, `1.`, `.5`, `1e`, `1e+-1`, `+1`, `tru`, `nul`, `False`, `'a'`, `"a`, "\"\n\"", `"\x"`, `"\u12g4"`,
-	`[1,]`, `[,]`, `[1 2]`, `[}`, `{]`, `{"a"}`, `{"a":}`, `{a:1}`, `{"a":1,}`, `1,`, "\f1", "\x00",
+	`[1,]`, `[,]`, `[1 2]`, `[}`, `{]`, `{"a"}`, `{"a":}`, `{a:1}`, `{"a":1,}`, `1,`, "\f1", "\x00", "1\x00",
 }
 
 func assertNotJSON(t *testing.T, body string) {
