@@ -70,10 +70,16 @@ func FreePort(tb testing.TB) (port string) {
 	tb.Helper()
 	Await(tb, "a free port", func() bool {
 		port = strconv.FormatInt(lowestPort+(firstPort+portsUsed.Add(1))%ports, 10)
-		l, err := net.Listen("tcp", "127.0.0.1:"+port)
-		return err == nil && l.Close() == nil
+		// Listening to find out would not do: a process that another test is starting inherits
+		// the listener for a moment, and would be taken for the server.
+		return !listens("127.0.0.1:" + port)
 	})
 	return port
+}
+
+func listens(addr string) bool {
+	conn, err := net.Dial("tcp", addr)
+	return err == nil && conn.Close() == nil
 }
 
 // URL returns the server's address as a redis:// URL.
@@ -95,10 +101,7 @@ func (s *Server) Restart() {
 	cmd := exec.Command(s.args[0], s.args[1:]...)
 	require.NoError(s.tb, cmd.Start())
 	s.cmd = cmd
-	Await(s.tb, "the server to listen", func() bool {
-		conn, err := net.Dial("tcp", s.Addr)
-		return err == nil && conn.Close() == nil
-	})
+	Await(s.tb, "the server to listen", func() bool { return listens(s.Addr) })
 }
 
 // Await waits for a real server to bring about a condition.
