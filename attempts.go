@@ -6,9 +6,11 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/response"
+	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
 // CountUnauthorized returns middleware that draws by rules for each request that
@@ -26,13 +28,14 @@ func (l *Limiter) CountUnauthorized(rules ...Rule) func(http.Handler) http.Handl
 				outer = maps.Clone(h)
 			}
 			res, wrapped := response.Wrap(w, &l.reporter)
+			defer res.Finish()
 			res.OnStatus = func(status int) bool {
 				if status != http.StatusUnauthorized && status != http.StatusForbidden {
 					return true
 				}
 				// Hanging up must not make the request free.
 				var d Decision
-				_, err := l.decide(uncancelled(r.Context()), engine.Take, l.drawsOf(r, rules, nil), &d, byLibrary)
+				_, err := l.decide(uncancelled(r.Context()), engine.Take, l.drawsOf(r, rules, nil), &d, 0)
 				if !d.Allowed {
 					maps.DeleteFunc(res.Header(), func(name string, _ []string) bool { return name != "Connection" })
 					maps.Copy(w.Header(), outer)
@@ -60,11 +63,12 @@ func (l *Limiter) CountAttempts(rules ...Rule) func(http.Handler) http.Handler {
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			res, wrapped := response.Wrap(w, &l.reporter)
+			defer res.Finish()
 			a := &attempt{Context: r.Context(), limiter: l, outer: attemptIn(r.Context())}
 			var room [8]Draw
 			var d Decision
 			draws := l.drawsOf(r, rules, room[:0])
-			if _, err := l.decide(r.Context(), engine.Take, draws, &d, byLibrary); !d.Allowed {
+			if err := l.decideFor(res, r, draws, &d); !d.Allowed {
 				l.answer(w, r, res.Report, &d, err)
 				return
 			}
@@ -90,10 +94,42 @@ func Succeeded(ctx context.Context) {
 		a.calls, a.succeeded = nil, true
 		a.mu.Unlock()
 		for i := range calls {
-			// The observer hears of a store that is down.
-			_ = a.limiter.adjust(ctx, engine.Refund, calls[i].draws, &calls[i].decision)
+			a.limiter.undo(ctx, &calls[i])
 		}
 	}
+}
+
+// undo gives back what a call has cost its attempt. Its places stay, as the request goes on.
+// The observer hears of a store that is down.
+func (l *Limiter) undo(ctx context.Context, c *attemptCall) {
+	refunds := slices.DeleteFunc(c.draws, func(d Draw) bool { return d.opts == nil || traits(d.opts.bucket.family.Load()) == inFlight })
+	clears := func(d Draw) bool { return d.opts.bucket.clearOnSuccess }
+	if slices.ContainsFunc(refunds, clears) {
+		// A reset that the store misses is lost, but a refund is sent once the store is back.
+		if l.Reset(ctx, slices.DeleteFunc(slices.Clone(refunds), func(d Draw) bool { return !clears(d) })...) == nil {
+			refunds = slices.DeleteFunc(refunds, clears)
+		}
+	}
+	_ = l.adjust(ctx, engine.Refund, refunds, &c.decision)
+}
+
+// ClearOnSuccess makes [Succeeded] reset the keys that the attempt drew from in this bucket, instead
+// of giving back only its own tokens. That is right for a key that names an account. For an
+// address it is wrong: a guesser would clear it by logging in to an account of their own.
+func ClearOnSuccess() BucketOption { return func(s *bucketSettings) { s.clearOnSuccess = true } }
+
+// Lockout makes a bucket lock a key out when it refuses that key as [Exhausted]. That is a breach.
+// The first lockout lasts for first, and each further one twice as long as the last, up to longest.
+// Calls during a lockout are refused as [LockedOut], and do not prolong it. Breaches are forgotten
+// once longest has passed since the last lockout ended, or when the key is reset.
+//
+// A stranger can lock out any key that they can name. So for a login, lock out the pair of account
+// and address, and only limit the account.
+func Lockout(first, longest time.Duration) BucketOption {
+	need(minPeriod <= first && first <= longest && longest <= maxPeriod,
+		"Lockout(%v, %v): write two times from 1ms to 366 days, the shorter one first", first, longest)
+	lockout := rule.NewLockout(int64(first.Round(time.Microsecond)), int64(longest.Round(time.Microsecond)))
+	return func(s *bucketSettings) { s.lockout = lockout }
 }
 
 // An attempt is the context of a request behind CountAttempts. It keeps the calls that
@@ -186,14 +222,20 @@ func (a *attempt) showFailure(w http.ResponseWriter, report *response.Report) {
 	}
 }
 
-// refunded returns the decision of an admitted call as if it had cost nothing.
+// refunded returns the decision of an admitted call as a success leaves it.
 func (d Decision) refunded() Decision {
 	if d.spill != nil {
 		d.spill = &spill{entries: slices.Clone(d.entries())}
 	}
 	entries := d.entries()
 	for i := range entries {
-		entries[i].Figures = entries[i].Refunded(&entries[i].limit.Rate)
+		switch e := &entries[i]; {
+		case ownerOf(e.limit).bucket.clearOnSuccess:
+			e.Taken = e.Used
+			fallthrough
+		case !e.hasPlaces():
+			e.Figures = e.Refunded(&e.limit.Rate)
+		}
 	}
 	if at := closest(entries); at >= 0 {
 		d.report(&entries[at], at)

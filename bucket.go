@@ -2,6 +2,7 @@ package ratelimit
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,7 +14,6 @@ import (
 	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/fleet"
 	"github.com/ratelimit/ratelimit/internal/key"
-	"github.com/ratelimit/ratelimit/internal/response"
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
@@ -27,11 +27,17 @@ type Bucket struct {
 
 	onePart, manyParts drawOptions // of the draws that For returns
 
-	engine   engine.Bucket
-	inOutage fleet.Mode
+	engine engine.Bucket
 
-	recent      [8]atomic.Pointer[drawOptions] // of draws that hold or shed
-	optionsMade atomic.Uint32                  // picks the place in recent for the next
+	// These are the settings that the engine does not have.
+	lapse          time.Duration // 0 for the default
+	inOutage       fleet.Mode
+	clearOnSuccess bool
+
+	family atomic.Uint32 // of its limits, as traits; 0 while all have been Unlimited
+
+	recent atomic.Pointer[recentOptions] // of draws that hold or shed
+	plans  atomic.Pointer[plans]         // nil until a draw brings a limit
 
 	changing     sync.Mutex // held while limits is replaced
 	forgottenLog throttle   // of the line about forgotten keys
@@ -43,32 +49,16 @@ type limits struct {
 	overrides map[string]*bucketLimit
 }
 
-// A bucketLimit is a [Limit] prepared for use in one bucket.
-type bucketLimit struct {
-	engine.Limit
-	spec    Limit
-	bucket  *Bucket
-	maxHold time.Duration
-	headers response.Limit
-}
-
-// InForce implements [engine.Owner].
-func (l *bucketLimit) InForce(key string, joined bool) *engine.Limit {
-	if now := l.bucket.limits.Load().inForce(key, joined); !now.spec.unlimited {
-		return &now.Limit
-	}
-	return nil
-}
-
-// ownerOf returns the bucketLimit that limit is a part of.
-func ownerOf(limit *engine.Limit) *bucketLimit { return limit.Owner.(*bucketLimit) }
-
 // A BucketOption configures a [Bucket] as [Limiter.Bucket] declares it.
 type BucketOption func(*bucketSettings)
 
 type bucketSettings struct {
-	countRefused, shadow, batched bool
-	shared                        fleet.BucketSettings
+	countRefused, shadow, batched, clearOnSuccess bool
+
+	lockout *rule.Lockout
+	warnAt  float64
+	lapse   time.Duration
+	shared  fleet.BucketSettings
 }
 
 // CountRefused makes a bucket keep its charge when a later bucket in the same call
@@ -83,12 +73,21 @@ func Shadow() BucketOption { return func(s *bucketSettings) { s.shadow = true } 
 
 // Batched lets a bucket in a shared store answer most calls without a round trip,
 // from tokens that it draws ahead. Up to 2.5 % of the burst may then get past the
-// limit, and Remaining is approximate. It has no effect in memory.
+// limit, and Remaining is approximate. It has no effect in memory. It is for limits that
+// refill, and does not go with [Lockout] or [WarnAt], which need exact counts.
 func Batched() BucketOption { return func(s *bucketSettings) { s.batched = true } }
 
+// WarnAt raises [EventNearLimit] for the call that takes what a key has used up to the given share of
+// its burst, rounded to the nearest token. Of all the servers that share a store, just that call
+// raises it. It is raised again once the key has dropped below the share, as in a new month, and reaches it anew.
+func WarnAt(share float64) BucketOption {
+	need(0 < share && share <= 1, "WarnAt(%v): write a share above 0 and up to 1, such as 0.8", share)
+	return func(s *bucketSettings) { s.warnAt = share }
+}
+
 // Bucket declares a bucket. Its name appears in headers, metrics and a shared
-// store's keys. It panics if the limit is not valid, or if the name is taken or
-// is not 1 to 64 printable ASCII characters.
+// store's keys. It panics if the limit is not valid or does not go with the
+// options, or if the name is taken or is not 1 to 64 printable ASCII characters.
 func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket {
 	unprintable := func(r rune) bool { return r < ' ' || r > '~' }
 	need(strings.TrimSpace(name) != "" && len(name) <= 64 && !strings.ContainsFunc(name, unprintable),
@@ -101,10 +100,12 @@ func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket
 		need(opt != nil, "bucket %q: a BucketOption is nil: leave it out", name)
 		opt(&s)
 	}
-	b := &Bucket{limiter: l, engine: engine.Bucket{Name: name, CountRefused: s.countRefused, Shadow: s.shadow, Batched: s.batched}}
-	b.inOutage = s.shared.InOutage
+	need(!s.batched || s.lockout == nil && s.warnAt == 0, "bucket %q: Lockout and WarnAt need exact counts: leave out Batched", name)
+	b := &Bucket{limiter: l, lapse: s.lapse, inOutage: s.shared.InOutage, clearOnSuccess: s.clearOnSuccess, engine: engine.Bucket{
+		Name: name, CountRefused: s.countRefused, Shadow: s.shadow, Batched: s.batched, Lockout: s.lockout, WarnAt: s.warnAt,
+	}}
 	b.onePart, b.manyParts = drawOptions{bucket: b, limiter: l}, drawOptions{bucket: b, limiter: l, joined: true}
-	l.engine.Declare(&b.engine, b.forgot)
+	l.engine.Declare(&b.engine, upkeep{b})
 	b.limits.Store(&limits{})
 	if err := b.SetLimit(limit); err != nil {
 		panic(err.Error())
@@ -133,13 +134,18 @@ func (b *Bucket) Name() string { return b.engine.Name }
 func (b *Bucket) Len() int { return b.engine.Len() }
 
 // Allow draws one token for a key and reports whether it was admitted. It is false
-// if [Limiter.Take] would return an error, as for a nil bucket. With a shared store
-// it may wait for as long as the store's timeout.
+// if [Limiter.Take] would return an error, as for a nil bucket, and for a limit of
+// [AtOnce], whose places it could not free. With a shared store it may wait for as long as
+// the store's timeout.
 func (b *Bucket) Allow(key ...string) bool {
 	if b == nil {
 		return false
 	}
-	allowed, _ := b.limiter.decide(context.Background(), engine.Take, []Draw{b.For(key...)}, nil, byLibrary)
+	l := b.limiter
+	allowed, err := l.decide(context.Background(), engine.Take, []Draw{b.For(key...)}, nil, 0)
+	if err != nil && errors.Is(err, errNoRelease) && l.faultLog.due(l.engine.Clock.Now()) {
+		l.log().Error("ratelimit: Allow refuses every call", "error", err)
+	}
 	return allowed
 }
 
@@ -151,7 +157,8 @@ func (b *Bucket) Limit(key ...string) Limit {
 		return Limit{}
 	}
 	d := b.For(key...)
-	return b.limits.Load().inForce(d.key, d.opts.joined).spec
+	all := b.limits.Load()
+	return all.inForce(d.key, d.opts.joined, all.base).spec
 }
 
 // BaseLimit returns the bucket's own limit, which applies to every key that has no override.
@@ -168,17 +175,17 @@ func (b *Bucket) Overrides() map[string]Limit {
 	return overrides
 }
 
-// inForce returns the limit for the key of a draw.
-func (all *limits) inForce(text string, joined bool) *bucketLimit {
+// inForce returns the override for the key of a draw, or else otherwise.
+func (all *limits) inForce(text string, joined bool, otherwise *bucketLimit) *bucketLimit {
 	if limit := all.overrides[key.Of(text, joined).First]; limit != nil {
 		return limit
 	}
-	return all.base
+	return otherwise
 }
 
 // SetLimit changes the limit of every key that has no override, from its next
-// call on. What a key has used stays used. If the limit is not valid, SetLimit
-// returns an error and changes nothing.
+// call on. What a key has used stays used. If the limit is not valid, or is of another
+// family than the bucket's limits so far, SetLimit returns an error and changes nothing.
 func (b *Bucket) SetLimit(limit Limit) error {
 	b.changing.Lock()
 	defer b.changing.Unlock()
@@ -187,7 +194,10 @@ func (b *Bucket) SetLimit(limit Limit) error {
 		return nil
 	}
 	var err error
-	if next.base, err = b.prepareLimit(limit); err != nil {
+	if next.base, err = b.prepareLimit(limit); err == nil {
+		err = b.adopt(limit)
+	}
+	if err != nil {
 		return fmt.Errorf("ratelimit: bucket %q: %w", b.Name(), err)
 	}
 	b.limits.Store(&next)
@@ -197,8 +207,8 @@ func (b *Bucket) SetLimit(limit Limit) error {
 
 // SetOverrides replaces all of b's per-key limits in one step. An override
 // applies to the keys whose first part it names; [Unlimited] exempts them. What a
-// key has used stays used. If a limit is not valid, SetOverrides returns an error
-// and changes nothing.
+// key has used stays used. If a limit is not valid, or is of another family than
+// the rest, SetOverrides returns an error and changes nothing.
 func (b *Bucket) SetOverrides(overrides map[string]Limit) error {
 	b.changing.Lock()
 	defer b.changing.Unlock()
@@ -212,7 +222,7 @@ func (b *Bucket) SetOverrides(overrides map[string]Limit) error {
 	if len(overrides) > 0 {
 		next.overrides = make(map[string]*bucketLimit, len(overrides))
 	}
-	faults := map[string]bool{}
+	faults, sample := map[string]bool{}, Unlimited // one limit, whose family the others must have
 	for first, spec := range overrides {
 		limit := known[spec]
 		if limit == nil {
@@ -220,9 +230,19 @@ func (b *Bucket) SetOverrides(overrides map[string]Limit) error {
 			if limit, err = b.prepareLimit(spec); err != nil {
 				faults[err.Error()] = true // without the key, which may be a secret
 			}
+			if sample.is(unlimited) {
+				sample = spec
+			} else if !spec.is(unlimited) && spec.family() != sample.family() {
+				faults["the limits are not all of one family: "+familyAdvice] = true
+			}
 			known[spec] = limit
 		}
 		next.overrides[first] = limit
+	}
+	if len(faults) == 0 {
+		if err := b.adopt(sample); err != nil {
+			faults[err.Error()] = true
+		}
 	}
 	if len(faults) > 0 {
 		return fmt.Errorf("ratelimit: bucket %q: an override: %s", b.Name(), slices.Min(slices.Collect(maps.Keys(faults))))
@@ -232,34 +252,21 @@ func (b *Bucket) SetOverrides(overrides map[string]Limit) error {
 	return nil
 }
 
-func (b *Bucket) prepareLimit(spec Limit) (*bucketLimit, error) {
-	if err := spec.validate(); err != nil {
-		return nil, err
-	}
-	limit := &bucketLimit{spec: spec, bucket: b}
-	if spec.unlimited {
-		return limit, nil
-	}
-	resolution := b.limiter.resolution()
-	if spec.period%resolution != 0 {
-		return nil, fmt.Errorf("limit %q: the store counts time in steps of %v: round the period to that", spec, resolution)
-	}
-	limit.Bucket, limit.Owner = &b.engine, limit
-	limit.Rate = rule.NewRate(int64(spec.count), int64(spec.period), int64(spec.burst), spec.window, int64(resolution))
-	if server := b.limiter.server; server != nil {
-		server.Expect(b.inOutage, &limit.Rate)
-	}
-	limit.maxHold = time.Duration(limit.MaxHold())
-	count, window := spec.advertised()
-	limit.headers.Init(b.limiter.style, b.Name(), count, window, int64(spec.burst))
-	return limit, nil
-}
+// upkeep hears from the tables of a bucket.
+type upkeep struct{ *Bucket }
 
-// forgot tells the operator that b has forgotten keys to stay within its bound.
-func (b *Bucket) forgot(keys int, now rule.Time) {
-	b.limiter.notify(Event{Kind: EventForgotten, Bucket: b, Keys: keys})
+// Forgot tells the operator that the bucket has forgotten keys to stay within its bound.
+func (b upkeep) Forgot(keys int, now rule.Time) {
+	b.limiter.notify(Event{Kind: EventForgotten, Bucket: b.Bucket, Keys: keys})
 	if b.forgottenLog.due(now) {
 		b.limiter.log().Warn("ratelimit: a bucket is at its bound and forgets the keys nearest to full; WithMaxKeys raises it",
 			"bucket", b.Name(), "max_keys", b.limiter.maxKeys)
+	}
+}
+
+// Tidied drops some of the plans that draws no longer bring.
+func (b upkeep) Tidied(shard int, now rule.Time) {
+	if all := b.plans.Load(); all != nil {
+		all.Tidy(shard, time.Duration(now.Mono))
 	}
 }

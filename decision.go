@@ -105,7 +105,7 @@ func (d *Decision) summarize(steps []engine.Step, held int64) {
 	for i := range steps {
 		s, e := &steps[i], &entries[i]
 		e.limit, e.hash = s.Limit, s.Hash
-		if e.Read(&s.Level, s.Taken); s.Outcome != engine.Charged || e.Used+s.Cost+s.Keep > s.Limit.Burst || s.Ahead > 0 || s.Origin != engine.Home {
+		if e.Read(&s.Level, s.Taken); s.Outcome != engine.Charged || e.Used+s.Cost+s.Keep > s.Limit.Burst || s.Ahead > 0 || s.Origin != engine.Home || s.InFlight() {
 			d.noteShortage(s, e, i)
 		}
 	}
@@ -122,10 +122,10 @@ func (d *Decision) summarize(steps []engine.Step, held int64) {
 	d.unix = steps[at].Level.Now.Unix()
 }
 
-// noteShortage takes in step i, which was not charged, fell back, or may have no room for the same draw again.
+// noteShortage takes in step i, which was not charged, fell back, is in flight, or may have no room for the same draw again.
 func (d *Decision) noteShortage(s *engine.Step, e *entry, i int) {
-	if s.Ahead > 0 {
-		e.Read(new(s.BehindQueue()), s.Taken)
+	if s.Ahead > 0 || s.Lock != nil || s.InFlight() {
+		e.Figures = s.Figures()
 	}
 	if s.Origin != engine.Home {
 		d.origins = d.origins&^(3<<originShift(i)) | uint16(s.Origin)<<originShift(i)
@@ -212,11 +212,11 @@ func (d Decision) Quotas() []Quota {
 type Quota struct {
 	Bucket    string // the name of the bucket
 	Limit     Limit  // the limit in force for the key
-	Used      int    // the tokens in use, rounded up; more than the burst if the key is in debt
+	Used      int    // the tokens in use, rounded up; more than the burst in debt, and all of them in a lockout
 	Remaining int    // the whole tokens that are left, never below 0
 
-	// Reset is the time until all of the tokens are back. For a fixed window that is
-	// the end of a window, even if nothing is used.
+	// Reset is the time until all of the tokens are back. For a fixed or calendar window
+	// that is the end of a window, even if nothing is used. For places that are taken it is a second.
 	Reset time.Duration
 }
 
@@ -259,12 +259,13 @@ const (
 	Exhausted = Reason(engine.Exhausted) // too few tokens are left
 	Shed      = Reason(engine.Shed)      // the draw gave way; see [Draw.ShedBelow]
 	NeverFits = Reason(engine.NeverFits) // a draw needs more than its bucket holds, so waiting will not help
+	LockedOut = Reason(engine.LockedOut) // the key is locked; see [Lockout]
 )
 
-// String returns "none", "exhausted", "shed" or "never_fits".
+// String returns "none", "exhausted", "shed", "never_fits" or "locked_out".
 func (r Reason) String() string {
-	if r > NeverFits {
+	if r > LockedOut {
 		return "Reason(" + strconv.Itoa(int(r)) + ")"
 	}
-	return [...]string{"none", "exhausted", "shed", "never_fits"}[r]
+	return [...]string{"none", "exhausted", "shed", "never_fits", "locked_out"}[r]
 }

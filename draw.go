@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
@@ -21,15 +23,17 @@ type Draw struct {
 	cost int
 }
 
-// drawOptions holds a Draw's bucket, hold and shed settings. Draws share it by
+// drawOptions holds a Draw's bucket, limit, hold and shed settings. Draws share it by
 // pointer, so that a Draw fits in registers. It does not change once made.
 type drawOptions struct {
 	bucket  *Bucket
 	limiter *Limiter // the bucket's, or nil if the options are not valid
+	plan    *plan    // the limit that the draw brings, or nil
 	special bool     // hold or shed is set
 	joined  bool     // the key is several parts, as key.Join writes them
 	hold    time.Duration
 	shed    float64
+	fault   *error // of a limit that the draw could not bring
 }
 
 // For returns a draw of one token for a key. A key may have several parts, which
@@ -92,21 +96,39 @@ func (d Draw) HoldUpTo(limit time.Duration) Draw {
 // Forever is the longest hold.
 const Forever time.Duration = 1<<63 - 1
 
-// with returns o with another hold and share. A program uses few of those, so the
-// bucket keeps the recent ones and a draw need not allocate.
+// with returns o with another hold and share.
 func (o *drawOptions) with(hold time.Duration, shed float64) *drawOptions {
-	b := o.bucket
-	want := drawOptions{bucket: b, special: true, joined: o.joined, hold: hold, shed: shed}
-	if 0 <= shed && shed <= 1 {
-		want.limiter = b.limiter
+	want := *o
+	want.special, want.hold, want.shed = true, hold, shed
+	return want.shared()
+}
+
+// recentOptions are the options of recent draws. A program uses few, so a draw need not allocate.
+type recentOptions struct {
+	all  [8]atomic.Pointer[drawOptions]
+	made atomic.Uint32 // picks the place for the next
+}
+
+// shared returns options like want that draws can share.
+func (want *drawOptions) shared() *drawOptions {
+	if want.limiter = nil; 0 <= want.shed && want.shed <= 1 && want.fault == nil {
+		want.limiter = want.bucket.limiter
 	}
-	for i := range b.recent {
-		if known := b.recent[i].Load(); known != nil && *known == want {
+	kept := &want.bucket.recent
+	if want.plan != nil {
+		kept = &want.plan.recent
+	}
+	if kept.Load() == nil {
+		kept.CompareAndSwap(nil, new(recentOptions))
+	}
+	recent := kept.Load()
+	for i := range recent.all {
+		if known := recent.all[i].Load(); known != nil && *known == *want {
 			return known
 		}
 	}
-	made := new(want)
-	b.recent[b.optionsMade.Add(1)%uint32(len(b.recent))].Store(made)
+	made := new(*want)
+	recent.all[recent.made.Add(1)%uint32(len(recent.all))].Store(made)
 	return made
 }
 
@@ -114,7 +136,7 @@ func (d Draw) sheds() bool { return d.opts != nil && d.opts.shed > 0 }
 
 // prepare turns a chain of draws into steps, for which it is given a zero step each. It
 // leaves out the draws that nothing limits, and merges those that name the same key.
-func (l *Limiter) prepare(ctx context.Context, op engine.Op, draws []Draw, steps []engine.Step) ([]engine.Step, error) {
+func (l *Limiter) prepare(ctx context.Context, op engine.Op, draws []Draw, steps []engine.Step, by source) ([]engine.Step, error) {
 	n := 0
 	var seen, repeated uint64 // the bits of buckets
 	for i := range draws {
@@ -128,13 +150,17 @@ func (l *Limiter) prepare(ctx context.Context, op engine.Op, draws []Draw, steps
 		}
 		all := o.bucket.limits.Load()
 		limit := all.base
-		if all.overrides != nil {
-			limit = all.inForce(d.key, o.joined)
+		if o.plan != nil {
+			limit = &o.plan.limit
 		}
-		if limit.spec.count == 0 { // it is unlimited, or refuses everything
-			if op == engine.Reset { // what the key used under an earlier limit must still go
-				limit, _ = o.bucket.prepareLimit(PerSecond(1))
-			} else if limit.spec.unlimited {
+		if all.overrides != nil {
+			limit = all.inForce(d.key, o.joined, limit)
+		}
+		if limit.Burst == 0 { // it is unlimited, or refuses everything
+			if op == engine.Reset || op == engine.Refund && limit.spec.is(unlimited) { // the key may have had another limit
+				limit = o.bucket.anyLimit()
+			}
+			if limit.spec.is(unlimited) {
 				continue
 			}
 		}
@@ -146,7 +172,13 @@ func (l *Limiter) prepare(ctx context.Context, op engine.Op, draws []Draw, steps
 	}
 	steps = steps[:n]
 	if l.engine.Hash(steps); repeated != 0 {
-		steps = engine.Merge(steps)
+		var ambiguous *engine.Bucket
+		if steps, ambiguous = engine.Merge(steps); ambiguous != nil {
+			return nil, fmt.Errorf("ratelimit: bucket %q: two draws for one key have different limits", ambiguous.Name)
+		}
+	}
+	if l.countsPlaces.Load() {
+		return steps, claimPlaces(steps, by)
 	}
 	return steps, nil
 }
@@ -155,6 +187,9 @@ func (l *Limiter) prepare(ctx context.Context, op engine.Op, draws []Draw, steps
 func (o *drawOptions) setTerms(ctx context.Context, s *engine.Step, limit *bucketLimit) {
 	s.Keep, s.Sheds = int64(math.Round(o.shed*float64(limit.Burst))), o.shed > 0
 	if hold := min(o.hold, limit.maxHold); hold > 0 {
+		if o.plan != nil && limit != &o.plan.limit {
+			s.Limit = &limit.over(&o.plan.limit).Limit
+		}
 		if deadline, ok := ctx.Deadline(); ok {
 			hold = min(hold, max(time.Until(deadline), 0))
 		}
@@ -172,6 +207,8 @@ func (l *Limiter) faultIn(d Draw) error {
 		fault = "it belongs to another limiter"
 	case d.cost < 0:
 		fault = "the cost is negative"
+	case d.opts.fault != nil:
+		fault = "a draw's own " + strings.TrimPrefix((*d.opts.fault).Error(), "the ")
 	}
 	return fmt.Errorf("ratelimit: bucket %q: %s", b.Name(), fault)
 }

@@ -109,7 +109,7 @@ func (d *Decision) listIn(report *response.Report, h http.Header) {
 	entries := d.entries()
 	for i := range entries {
 		if limit := entries[i].limit; (i < int(d.reached) || i == int(d.reported)) && !limit.Bucket.Shadow {
-			report.List(h, &ownerOf(limit).headers)
+			report.List(h, entries[i].headers())
 		}
 	}
 }
@@ -126,11 +126,13 @@ func (l *Limiter) setHeaders(w http.ResponseWriter, report *response.Report, d *
 		d.RetryAfter = report.Refuse(w, d.RetryAfter)
 	}
 	result := response.Result{
-		Limit: &ownerOf(e.limit).headers, Refused: !d.Allowed, Remaining: int64(d.Remaining), Unix: d.unix,
+		Limit: e.headers(), Refused: !d.Allowed, Remaining: int64(d.Remaining), Unix: d.unix,
 		UntilFull: d.Reset, RetryAfter: d.RetryAfter,
 	}
 	if l.style == response.IETF {
-		result.UntilNext = time.Duration(e.UntilNext(&e.limit.Rate))
+		if result.UntilNext = time.Duration(e.UntilNext(&e.limit.Rate)); d.RetryAfter > 0 && e.limit.Bucket.Lockout != nil {
+			result.UntilNext = d.RetryAfter
+		}
 	}
 	if reported := report.Add(h, &result); l.headerFunc != nil {
 		report.SetCustom(h, l.ownHeadersAfter(report, d, reported))

@@ -8,30 +8,60 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/field"
 	"github.com/ratelimit/ratelimit/internal/rule"
+	"github.com/ratelimit/ratelimit/internal/zone"
 )
 
 // A Limit is a count of tokens per period, and a burst: the most that a bucket
 // holds. Limits are comparable values, and have a text form; see [ParseLimit].
 //
+// Limits come in three families, and those of one bucket are all of the same: limits that
+// refill (continuously, or in fixed or calendar windows), sliding windows, and calls in flight.
+//
 // Counts and bursts go up to 10^12 and periods from 1 ms to 366 days, and a bucket
 // must fill within 100 years. A count of 0 refuses everything. The zero Limit is
-// not valid.
+// not valid, and neither is a combination with no meaning, such as a sliding window with a burst.
 type Limit struct {
 	count, burst int
 	period       time.Duration
-	window       bool
-	unlimited    bool
+	anchor       int64 // in Unix seconds, if traits has anchored
+	zone         zone.ID
+	traits       traits
+}
+
+// traits are what the methods of a Limit have asked for. [Limit.validate] says if they go together.
+type traits uint32
+
+const (
+	unlimited traits = 1 << iota
+	fixed
+	calendar // its windows follow a zone and an anchor
+	monthly
+	anchored
+	sliding
+	inFlight
+)
+
+func (l Limit) is(t traits) bool { return l.traits&t != 0 }
+
+// family returns sliding, inFlight, or fixed for a limit that refills. It is 0 for Unlimited.
+func (l Limit) family() traits {
+	if l.is(unlimited | sliding | inFlight) {
+		return l.traits & (sliding | inFlight)
+	}
+	return fixed
 }
 
 // Unlimited admits everything, stores nothing and is left out of the headers.
-var Unlimited = Limit{unlimited: true}
+var Unlimited = Limit{traits: unlimited}
 
 const (
-	day       = 24 * time.Hour
-	maxCount  = 1_000_000_000_000
-	minPeriod = time.Millisecond
-	maxPeriod = 366 * day
-	maxFill   = 100 * rule.Year
+	day                     = 24 * time.Hour
+	week                    = 7 * day
+	maxCount                = 1_000_000_000_000
+	minPeriod               = time.Millisecond
+	maxPeriod               = 366 * day
+	firstAnchor, lastAnchor = -30_610_224_000, 221_876_928_000 // the years 1000 to 9000, in Unix seconds
+	maxFill                 = 100 * rule.Year
 )
 
 // Per returns a limit of count tokens a period, which come back continuously.
@@ -52,25 +82,90 @@ func PerHour(count int) Limit { return Per(count, time.Hour) }
 // PerDay is Per(count, 24*time.Hour).
 func PerDay(count int) Limit { return Per(count, day) }
 
+// PerWeek returns a limit of count tokens in each calendar week. A week begins on Monday at
+// midnight UTC, unless [Limit.In] or [Limit.From] says otherwise.
+func PerWeek(count int) Limit { return Per(count, week).In(time.UTC) }
+
+// PerMonth returns a limit of count tokens in each calendar month. A month begins on the 1st at
+// midnight UTC, unless [Limit.In] or [Limit.From] says otherwise.
+func PerMonth(count int) Limit {
+	return Limit{count: count, burst: count, period: time.Duration(rule.Month), traits: fixed | calendar | monthly}
+}
+
 // WithBurst returns l with a bucket that holds burst tokens.
 func (l Limit) WithBurst(burst int) Limit {
-	if !l.unlimited {
+	if !l.is(unlimited) {
 		l.burst = burst
 	}
 	return l
 }
 
 // FixedWindow returns l with its tokens coming back all at once, at each whole
-// multiple of the period in UTC: each clock minute, each midnight.
+// multiple of the period in UTC: each clock minute, each midnight. A calendar window stays as it is.
 func (l Limit) FixedWindow() Limit {
-	l.window = !l.unlimited
+	if !l.is(unlimited) {
+		l.traits |= fixed
+	}
 	return l
 }
 
-// Count returns the tokens that come back in a period. It is 0 for [Unlimited].
+// In returns l with fixed windows that follow the clocks of a time zone, so that a day may have 23
+// or 25 hours. The period must be a day, a week or a month. [time.Local] is not valid, as
+// servers may differ in it.
+//
+// If a key's zone or anchor changes, what it has used counts until the window that it was used in ends.
+func (l Limit) In(loc *time.Location) Limit {
+	if !l.is(unlimited) {
+		l.traits, l.zone = l.traits|fixed|calendar, zone.Of(loc)
+	}
+	return l
+}
+
+// From returns l with fixed windows that start from anchor, such as the moment when a customer
+// signed up. The period must be a day, a week or a month. The zero time stands for the default start.
+//
+// Windows begin at the anchor's time of day, to the second, and on its day of the week or the month.
+// Those are read in UTC or in the zone of [Limit.In], whatever zone anchor came in. A month
+// that lacks the day begins on its last. A time that the clocks skip becomes the first one
+// after the gap, and of a time that comes twice the first counts.
+func (l Limit) From(anchor time.Time) Limit {
+	switch {
+	case l.is(unlimited):
+	case anchor.IsZero():
+		l.traits, l.anchor = l.traits&^anchored|fixed|calendar, 0
+	default:
+		l.traits, l.anchor = l.traits|fixed|calendar|anchored, anchor.Unix()
+	}
+	return l
+}
+
+// anchorTime returns the anchor in the zone of l, or the zero time.
+func (l Limit) anchorTime() time.Time {
+	if !l.is(anchored) {
+		return time.Time{}
+	}
+	return time.Unix(l.anchor, 0).In(l.zone.Location())
+}
+
+// SlidingWindow returns l as a limit that never admits more than its count in any span of one
+// period: each token comes back one period after it was taken. Up to a count of 64 that is
+// exact. Above it a token may come back up to a fiftieth of the period late, so that a key
+// takes under 1 KB.
+func (l Limit) SlidingWindow() Limit {
+	if l == PerWeek(l.count) { // any seven days
+		l.traits = 0
+	}
+	if !l.is(unlimited) {
+		l.traits |= sliding
+	}
+	return l
+}
+
+// Count returns the tokens that come back in a period, or the places of [AtOnce]. It is 0 for [Unlimited].
 func (l Limit) Count() int { return l.count }
 
-// Period returns the time in which Count tokens come back.
+// Period returns the time in which Count tokens come back. It is 30 days for [PerMonth],
+// whose windows differ in length, and 0 for [AtOnce].
 func (l Limit) Period() time.Duration { return l.period }
 
 // Burst returns the most tokens that a bucket holds.
@@ -89,13 +184,29 @@ func (l Limit) Validate() error {
 func (l Limit) validate() error {
 	var fault string
 	switch {
-	case l.unlimited:
+	case l.is(unlimited):
 	case l == Limit{}:
 		return errors.New("the limit is not set: write one such as PerMinute(100), or Unlimited")
 	case l.count < 0:
 		fault = "the count is negative: write 0 to refuse everything, or unlimited to admit everything"
 	case int64(l.count) > maxCount || int64(l.burst) > maxCount:
 		fault = "counts and bursts go up to 10^12: count in a larger unit"
+	case l.is(inFlight):
+		if l != AtOnce(l.count) {
+			fault = "calls in flight have no burst and no window: write AtOnce alone, and chain another bucket for a rate"
+		}
+	case l.is(sliding) && l.is(fixed):
+		fault = "a window cannot be both sliding and fixed, as a calendar's is: write a sliding one as in Per(1000, 30*24*time.Hour).SlidingWindow()"
+	case l.is(sliding) && l.burst != l.count:
+		fault = "a sliding window holds just its count: leave out the burst"
+	case l.is(calendar) && !l.is(monthly) && l.period != day && l.period != week:
+		fault = "only a day, a week or a month can have a zone or an anchor: for another period, write FixedWindow alone"
+	case l.zone == zone.Local:
+		fault = "servers may differ in their local zone: name one, as with time.LoadLocation"
+	case l.zone == zone.Missing:
+		fault = "the zone is nil, or a day from UTC: pass one from time.LoadLocation"
+	case l.is(anchored) && (l.anchor < firstAnchor || l.anchor > lastAnchor):
+		fault = "the anchor is not in the years 1000 to 9000: check where it comes from"
 	case l.period < minPeriod:
 		fault = "the shortest period is 1ms: write a longer one, such as time.Second, with a larger count"
 	case l.period > maxPeriod:
@@ -121,11 +232,14 @@ func (l Limit) fillsTooSlowly() bool {
 	if l.count == 0 {
 		return false
 	}
-	burst, count := uint64(l.burst), uint64(l.count)
-	if l.window {
+	burst, count, period := uint64(l.burst), uint64(l.count), uint64(l.period)
+	if l.is(calendar) && burst > count { // the rule counts each of its windows as longer
+		period = uint64(rule.NewCalendarRate(1, int64(l.period), 1).Tick)
+	}
+	if l.is(fixed) {
 		burst, count = (burst+count-1)/count, 1
 	}
-	hi, lo := bits.Mul64(burst, uint64(l.period))
+	hi, lo := bits.Mul64(burst, period)
 	maxHi, maxLo := bits.Mul64(count, maxFill)
 	return hi > maxHi || hi == maxHi && lo > maxLo
 }
@@ -136,4 +250,18 @@ func (l Limit) advertised() (count, seconds int64) {
 	g := rule.GCD(int64(l.period), int64(time.Second))
 	scale := int64(time.Second) / g
 	return min(int64(l.count), field.MaxInteger/scale+1) * scale, int64(l.period) / g
+}
+
+// rate returns a valid limit that is not Unlimited as a rate, for a store that counts in steps of resolution.
+func (l Limit) rate(resolution time.Duration) rule.Rate {
+	count, period, burst := int64(l.count), int64(l.period), int64(l.burst)
+	switch {
+	case l.is(inFlight):
+		return rule.NewInFlightRate(count)
+	case l.is(sliding):
+		return rule.NewSlidingRate(count, period)
+	case l.is(calendar):
+		return rule.NewCalendarRate(count, period, burst)
+	}
+	return rule.NewRate(count, period, burst, l.is(fixed), int64(resolution))
 }

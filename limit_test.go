@@ -54,7 +54,7 @@ var misspellings = map[string]string{
 	"-1/s":                         "a whole count",
 	"5/s burst":                    "a whole count",
 	"5/s and more":                 "a whole count",
-	"5/month":                      `"month" is not a period`,
+	"5/2 months":                   `"2 months" is not a period`,
 	"5/367d":                       "up to 366 days",
 	"5/99999999999999999999d":      "up to 366 days",
 	"5/9000h0m":                    "the longest period is 366 days",

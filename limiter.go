@@ -32,10 +32,11 @@ type Limiter struct {
 	names   map[string]bool
 
 	countsAttempts atomic.Bool // CountAttempts is in use, so a context may hold an attempt
+	countsPlaces   atomic.Bool // some bucket is for calls in flight
 	proxyWatch     proxyWatch
 
 	authLog  throttle // of the line about authentication that fails
-	faultLog throttle // of the line about requests that are answered 500
+	faultLog throttle // of the lines about draws that are not valid
 	causeLog throttle // of the line about a new cause of an outage
 	debtLog  throttle // of the line about use that will not be charged to the store
 }
@@ -137,20 +138,22 @@ func (l *Limiter) Buckets() []*Bucket {
 // done, a draw is not valid, there are more than 1,000 draws, or a shared store
 // is unavailable; see [ErrUnavailable].
 func (l *Limiter) Take(ctx context.Context, draws ...Draw) (d Decision, err error) {
-	_, err = l.decide(ctx, engine.Take, draws, &d, byUser)
+	_, err = l.decide(ctx, engine.Take, draws, &d, joinsAttempt|releases)
 	return d, err
 }
 
 // Wait holds a call until its draws have room, as [Draw.HoldUpTo] does, and returns nil
 // only if it was admitted. If room will not come before the deadline of ctx, Wait returns at
 // once, with an error that is [context.DeadlineExceeded]. Its other errors are those
-// of [Limiter.Take], and one for a call that waiting cannot help.
+// of [Limiter.Take], one for a call that waiting cannot help, and one for a limit of [AtOnce],
+// whose places nothing could free.
 func (l *Limiter) Wait(ctx context.Context, draws ...Draw) error {
 	held := make([]Draw, 0, inlineDraws)
 	for _, draw := range draws {
 		held = append(held, draw.HoldUpTo(Forever))
 	}
-	d, err := l.Take(ctx, held...)
+	var d Decision
+	_, err := l.decide(ctx, engine.Take, held, &d, joinsAttempt)
 	if err != nil || d.Allowed {
 		return err
 	}
@@ -166,13 +169,14 @@ func (l *Limiter) Wait(ctx context.Context, draws ...Draw) error {
 // A changed limit applies to a key from its next call, and a peek is not a call. Until
 // then the key refills at its old rate, whatever waits Peek reports.
 func (l *Limiter) Peek(ctx context.Context, draws ...Draw) (d Decision, err error) {
-	_, err = l.decide(ctx, engine.Peek, draws, &d, byLibrary)
+	_, err = l.decide(ctx, engine.Peek, draws, &d, releases)
 	return d, err
 }
 
 // Charge records usage that is known only afterwards, such as bytes sent. It is
 // never refused, and works on a context that is done. It may leave a key in debt,
 // which later calls must wait off. A debt is capped at 120 years and 10^15 tokens.
+// Places cannot be charged; see [AtOnce].
 func (l *Limiter) Charge(ctx context.Context, draws ...Draw) error {
 	return l.adjust(ctx, engine.Charge, draws, nil)
 }
@@ -183,7 +187,8 @@ func (l *Limiter) Charge(ctx context.Context, draws ...Draw) error {
 // A key gets back no more than that call took from it, and no more than would still be
 // in use if no call had come after it. So tokens that have refilled since do not come
 // back a second time, and a fixed window's refund ends with the window. A refusal, or
-// the decision of [Limiter.Peek], gives nothing back.
+// the decision of [Limiter.Peek], gives nothing back. A draw that brought its own limit
+// need not bring it again.
 //
 // Refund each draw once: a repeat is not detected.
 func (l *Limiter) Refund(ctx context.Context, d Decision, draws ...Draw) error {
@@ -196,8 +201,8 @@ func (l *Limiter) Refund(ctx context.Context, d Decision, draws ...Draw) error {
 	return l.adjust(ctx, engine.Refund, draws, &d)
 }
 
-// Reset gives the keys of draws all of their tokens back, whatever the costs. It works
-// on a context that is done. While a shared store is down, it resets this server's own
+// Reset gives the keys of draws all of their tokens back, whatever the costs, and ends their
+// lockouts. It works on a context that is done. While a shared store is down, it resets this server's own
 // count and returns an error.
 func (l *Limiter) Reset(ctx context.Context, draws ...Draw) error {
 	return l.adjust(ctx, engine.Reset, draws, nil)
@@ -216,13 +221,13 @@ const maxDraws = 1000
 
 var errTooManyDraws = fmt.Errorf("ratelimit: a call takes at most %d draws", maxDraws)
 
-// A source says who makes a call. Only one that the user's code makes can be part of
-// an attempt; see [Limiter.CountAttempts].
-type source bool
+// A source says what the maker of a call does with it.
+type source uint8
 
 const (
-	byUser    source = true
-	byLibrary source = false
+	joinsAttempt source = 1 << iota // it is the user's code; see [Limiter.CountAttempts]
+	releases                        // it can free places, or takes none
+	lasts                           // it is sure to free them, so they need not lapse
 )
 
 // decide applies Take or Peek to a chain of draws, and fills in d, which is zero. A caller
@@ -242,7 +247,7 @@ func (l *Limiter) decide(ctx context.Context, op engine.Op, draws []Draw, d *Dec
 		spare = borrowSteps(n)
 		steps = *spare
 	}
-	steps, err := l.prepare(ctx, op, draws, steps)
+	steps, err := l.prepare(ctx, op, draws, steps, by)
 	if err != nil {
 		return false, err
 	}
@@ -259,7 +264,7 @@ func (l *Limiter) decide(ctx context.Context, op engine.Op, draws []Draw, d *Dec
 	if d.summarize(steps, held); spare != nil {
 		returnSteps(spare)
 	}
-	if by == byUser && l.countsAttempts.Load() {
+	if by&joinsAttempt != 0 && l.countsAttempts.Load() {
 		l.joinAttempt(ctx, d, draws)
 	}
 	return d.Allowed, nil
@@ -288,12 +293,18 @@ func (l *Limiter) adjust(ctx context.Context, op engine.Op, draws []Draw, d *Dec
 	} else if n > inlineDraws {
 		steps = make([]engine.Step, n)
 	}
-	steps, err := l.prepare(ctx, op, draws, steps)
+	by := releases
+	if op == engine.Charge {
+		by = 0
+	}
+	steps, err := l.prepare(ctx, op, draws, steps, by)
 	switch {
 	case err != nil:
 		return err
 	case op == engine.Charge:
-		_, err = l.engine.Run(ctx, op, steps)
+		if _, err = l.engine.Run(ctx, op, steps); err == nil && l.observers != nil {
+			l.observe(ctx, steps, 0)
+		}
 		return err
 	case op == engine.Reset:
 		for i := range steps {
@@ -313,8 +324,11 @@ func (l *Limiter) boundRefunds(ctx context.Context, steps []engine.Step, d *Deci
 	kept := steps[:0]
 	for i := range steps {
 		if e, origin := d.find(steps[i].ID(), i); e != nil && e.Taken > 0 {
-			steps[i].Origin = origin
-			kept = append(kept, steps[i])
+			s := &steps[i]
+			if s.Origin = origin; !s.Limit.Drawn {
+				s.Limit = cmp.Or(e.limit.Owner.InForce(s.Key, s.Joined), e.limit)
+			}
+			kept = append(kept, *s)
 			if err := l.engine.BoundRefund(ctx, &kept[len(kept)-1], &e.Figures, e.limit); err != nil {
 				return nil, err
 			}
@@ -341,7 +355,7 @@ func (l *Limiter) TakeBatch(ctx context.Context, draws ...Draw) ([]Decision, err
 				continue
 			}
 			d := &decisions[i]
-			switch limited, err := l.prepare(ctx, engine.Each, draws[i:i+1], steps[len(order):]); {
+			switch limited, err := l.prepare(ctx, engine.Each, draws[i:i+1], steps[len(order):], releases); {
 			case err != nil:
 				return nil, err
 			case len(limited) == 0:

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/zone"
 )
 
 // units are the periods with names. The first name is the one that is printed.
@@ -33,6 +35,10 @@ type limitPatterns struct {
 	several *regexp.Regexp // a second limit after the first
 	zero    *regexp.Regexp // a number such as 0,500
 	capital *regexp.Regexp // the unit M, in the text as it was written
+	places  *regexp.Regexp // a limit on calls in flight
+
+	// These clauses may stand anywhere after the period, in any letter case.
+	sliding, zone, anchor *regexp.Regexp
 }
 
 var limitSyntax = sync.OnceValue(func() limitPatterns {
@@ -48,6 +54,10 @@ var limitSyntax = sync.OnceValue(func() limitPatterns {
 		several: regexp.MustCompile(`\d` + per + `.*[a-z].*[,;|& ]\d+` + per + `|\d-[smhd][,;|& ].*\d-[smhd]`),
 		zero:    regexp.MustCompile(`(?:^|[^\d,_])0\d*,\d`),
 		capital: regexp.MustCompile(`(?i:[^r]/|per|\ban?)[\s\d.]*M\b`),
+		places:  regexp.MustCompile(`^` + number + ` ?(?:at[- ]once|in[- ]flight|concurrent)$`),
+		sliding: regexp.MustCompile(`(?i)[,; ]+sliding(?:[-_ ]?window)?\b`),
+		zone:    regexp.MustCompile(`(?i)[,; ]+in ([a-z][\w/+-]*|[+-][\d:]+)`),
+		anchor:  regexp.MustCompile(`(?i)[,; ]+from (\d{4}-[\d-]*(?:[t ]\d+:[\d:.]+ ?(?:z\b|[+-][\d:]+)?)?)`),
 	}
 })
 
@@ -57,11 +67,17 @@ var limitSyntax = sync.OnceValue(func() limitPatterns {
 //	50/s burst 100
 //	10/30s
 //	1000/day fixed window
+//	1000/week
+//	1000/day in Europe/Berlin
+//	1000/month from 2027-01-31T09:30:00-05:00 in America/New_York
+//	5/15min sliding window
+//	4 at once
 //	unlimited
 //
 // Letter case and spaces make no difference, and units may be spelled out. "10,800 per
 // minute" and "10/1.5 hours" are read as they look, and so are nginx's "10r/s" and ulule's
-// "1000-H". A text that could mean two things is an error, such as "1000/M".
+// "1000-H". An anchor with no offset, such as "2027-01-31 09:30" or a date alone, is in the
+// limit's zone. A text that could mean two things is an error, such as "1000/M".
 func ParseLimit(text string) (Limit, error) {
 	l, err := parseLimit(text)
 	if err != nil {
@@ -74,36 +90,110 @@ func parseLimit(text string) (Limit, error) {
 	if len(text) > maxLimitText {
 		return Limit{}, fmt.Errorf("limit %.20q…: it is longer than %d bytes", text, maxLimitText)
 	}
-	clean := strings.ToLower(strings.Join(strings.Fields(text), " "))
-	if clean == "unlimited" {
+	syntax, rest := limitSyntax(), strings.Join(strings.Fields(text), " ")
+	clause := func(pattern *regexp.Regexp) (value string, found bool) {
+		m := pattern.FindStringSubmatch(rest)
+		if m == nil {
+			return "", false
+		}
+		rest = strings.Replace(rest, m[0], "", 1)
+		return m[len(m)-1], true
+	}
+	if strings.EqualFold(rest, "unlimited") {
 		return Unlimited, nil
 	}
-	syntax := limitSyntax()
+	if m := syntax.places.FindStringSubmatch(strings.ToLower(rest)); m != nil && !syntax.zero.MatchString(rest) {
+		places, err := parseCount(text, m[1])
+		return AtOnce(places), cmp.Or(err, AtOnce(places).validate())
+	}
+	_, slides := clause(syntax.sliding)
+	zoneText, zoned := clause(syntax.zone)
+	anchorText, hasAnchor := clause(syntax.anchor)
+	l, err := parseRate(text, rest)
+	if err != nil {
+		return Limit{}, err
+	}
+	if zoned {
+		id, err := zone.Parse(zoneText)
+		if err != nil {
+			return Limit{}, fmt.Errorf("limit %q: %w", text, err)
+		}
+		l = l.In(time.UTC)
+		l.zone = id
+	}
+	if hasAnchor {
+		anchor, ok := parseAnchor(anchorText, l.zone.Location())
+		if !ok {
+			return Limit{}, fmt.Errorf(`limit %q: %q is not a time, or is one that its zone skips: write one such as 2027-01-31T09:30:00Z`, text, anchorText)
+		}
+		l = l.From(anchor)
+	}
+	if slides {
+		l = l.SlidingWindow()
+	}
+	return l, l.validate()
+}
+
+// parseRate reads rest, which is text with single spaces and without its clauses.
+func parseRate(text, rest string) (Limit, error) {
+	syntax, clean := limitSyntax(), strings.ToLower(rest)
 	m := syntax.whole.FindStringSubmatch(syntax.dashed.ReplaceAllString(clean, "$1/$2"))
 	switch {
 	case syntax.several.MatchString(clean):
 		return Limit{}, fmt.Errorf("limit %q: write one limit at a time, and chain a bucket for each", text)
 	case syntax.zero.MatchString(clean):
 		return Limit{}, fmt.Errorf(`limit %q: the comma could be a decimal one: write a whole count, as in "1/2s" or "500/s"`, text)
-	case syntax.capital.MatchString(text):
-		return Limit{}, fmt.Errorf(`limit %q: M could mean a minute or a month: write "min" for a minute`, text)
+	case syntax.capital.MatchString(rest):
+		return Limit{}, fmt.Errorf(`limit %q: M could mean a minute or a month: write "min" or "month"`, text)
 	case m == nil:
 		return Limit{}, fmt.Errorf(`limit %q: write a whole count and a period, as in "100/min", `+
-			`"50/s burst 100", "1000/day fixed window" or "unlimited"`, text)
+			`"50/s burst 100", "1000/day fixed window", "1000/month", "5/15min sliding window", "4 at once" or "unlimited"`, text)
 	}
-	period, ok := parsePeriod(strings.ReplaceAll(m[2], " ", ""))
-	if !ok {
-		return Limit{}, fmt.Errorf(`limit %q: %q is not a period of up to 366 days: write ms, s, min, h or day, `+
-			`with a number if need be, as in "10/30s"`, text, m[2])
+	count, countErr := parseCount(text, m[1])
+	burst, burstErr := parseCount(text, cmp.Or(m[4], m[1]))
+	if err := cmp.Or(countErr, burstErr); err != nil {
+		return Limit{}, err
 	}
-	digits := strings.NewReplacer(",", "", "_", "")
-	count, countErr := strconv.Atoi(digits.Replace(m[1]))
-	burst, burstErr := strconv.Atoi(digits.Replace(cmp.Or(m[4], m[1])))
-	if countErr != nil || burstErr != nil {
-		return Limit{}, fmt.Errorf("limit %q: the number is too large: count in a larger unit", text)
+	var l Limit
+	switch name := strings.ReplaceAll(m[2], " ", ""); strings.TrimPrefix(name, "1") {
+	case "month", "months", "mo":
+		l = PerMonth(count)
+	case "week", "weeks", "wk", "w":
+		l = PerWeek(count)
+	default:
+		period, ok := parsePeriod(name)
+		if !ok {
+			return Limit{}, fmt.Errorf(`limit %q: %q is not a period of up to 366 days: write week or month, or else ms, s, min, h or day, `+
+				`with a number if need be, as in "10/30s"`, text, m[2])
+		}
+		l = Per(count, period)
 	}
-	l := Limit{count: count, burst: burst, period: period, window: m[3] != "" || m[5] != ""}
-	return l, l.validate()
+	if m[3] != "" || m[5] != "" {
+		l = l.FixedWindow()
+	}
+	return l.WithBurst(burst), nil
+}
+
+// parseCount reads a number of the given text.
+func parseCount(text, number string) (int, error) {
+	n, err := strconv.Atoi(strings.NewReplacer(",", "", "_", "").Replace(number))
+	if err != nil {
+		return 0, fmt.Errorf("limit %q: the number is too large: count in a larger unit", text)
+	}
+	return n, nil
+}
+
+// parseAnchor reads a date, with or without a time of day. That is in loc unless it has an offset.
+func parseAnchor(text string, loc *time.Location) (time.Time, bool) {
+	date, clock, _ := strings.Cut(strings.Replace(strings.ToUpper(text), "T", " ", 1), " ")
+	text = date + strings.ReplaceAll(clock, " ", "")
+	for _, layout := range [...]string{"15:04:05Z07:00", "15:04Z07:00", "15:04:05Z0700", "15:04:05Z07", "15:04:05", "15:04", ""} {
+		if t, err := time.ParseInLocation(time.DateOnly+layout, text, loc); err == nil {
+			asWritten, _ := time.Parse(time.DateOnly+layout, text)
+			return t, t.Format(time.DateTime) == asWritten.Format(time.DateTime)
+		}
+	}
+	return time.Time{}, false
 }
 
 func parsePeriod(text string) (time.Duration, bool) {
@@ -123,15 +213,36 @@ func parsePeriod(text string) (time.Duration, bool) {
 
 // String returns the text form of l, such as "50/s burst 100".
 func (l Limit) String() string {
-	if l.unlimited {
+	text := strconv.Itoa(l.count)
+	switch {
+	case l.is(unlimited):
 		return "unlimited"
+	case l.is(inFlight):
+		text += " at once"
+	case l.is(monthly):
+		text += "/month"
+	case l.is(calendar) && l.period == week:
+		text += "/week"
+	default:
+		text += "/" + formatPeriod(l.period)
 	}
-	text := strconv.Itoa(l.count) + "/" + formatPeriod(l.period)
 	if l.burst != l.count {
 		text += " burst " + strconv.Itoa(l.burst)
 	}
-	if l.window {
+	if l.is(fixed) && !l.is(calendar) {
 		text += " fixed window"
+	}
+	if l.is(sliding) {
+		text += " sliding window"
+	}
+	if anchor := l.anchorTime(); l.is(anchored) {
+		if _, offset := anchor.Zone(); offset%60 != 0 { // which RFC 3339 cannot write
+			anchor = anchor.UTC()
+		}
+		text += " from " + anchor.Format(time.RFC3339)
+	}
+	if l.zone != 0 || l.is(calendar) && !l.is(anchored|monthly) && l.period != week {
+		text += " in " + l.zone.String()
 	}
 	return text
 }

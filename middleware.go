@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/field"
 	"github.com/ratelimit/ratelimit/internal/response"
 	"github.com/ratelimit/ratelimit/internal/route"
@@ -70,9 +69,11 @@ func (l *Limiter) Middleware(rules ...Rule) func(http.Handler) http.Handler {
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			res, wrapped := response.Wrap(w, &l.reporter)
+			defer res.Finish()
 			var room [8]Draw
 			var d Decision
-			if l.admit(w, r, res.Report, l.drawsOf(r, rules, room[:0]), &d); d.Allowed {
+			err := l.decideFor(res, r, l.drawsOf(r, rules, room[:0]), &d)
+			if l.answer(w, r, res.Report, &d, err); d.Allowed {
 				next.ServeHTTP(wrapped, r)
 				res.Commit(http.StatusOK)
 			}
@@ -106,7 +107,7 @@ func (l *Limiter) Admit(w http.ResponseWriter, r *http.Request, draws ...Draw) b
 }
 
 // Decide is [Limiter.Admit] for a handler that needs the decision, for its figures or
-// for [Limiter.Refund]. Unless the decision is Allowed, the request has been answered.
+// for [Limiter.Refund] and [Limiter.Release]. Unless the decision is Allowed, the request has been answered.
 // After a 503 or a 500 it is the zero Decision, which has no Reason.
 func (l *Limiter) Decide(w http.ResponseWriter, r *http.Request, draws ...Draw) (d Decision) {
 	if l.exempt(r) {
@@ -114,19 +115,13 @@ func (l *Limiter) Decide(w http.ResponseWriter, r *http.Request, draws ...Draw) 
 		return d
 	}
 	report := response.ReportFor(w, &l.reporter)
-	_, err := l.decide(r.Context(), engine.Take, draws, &d, byLibrary)
+	err := l.decideFor(w, r, draws, &d)
 	if a := l.attemptOf(r.Context()); a != nil && d.Allowed {
 		a.add(w, report, &d, draws)
 	} else {
 		l.answer(w, r, report, &d, err)
 	}
 	return d
-}
-
-// admit decides draws for r and answers accordingly. It fills in d, which is zero.
-func (l *Limiter) admit(w http.ResponseWriter, r *http.Request, report *response.Report, draws []Draw, d *Decision) {
-	_, err := l.decide(r.Context(), engine.Take, draws, d, byLibrary)
-	l.answer(w, r, report, d, err)
 }
 
 // answer sets the headers for a call that came to d or err. It writes the response too,

@@ -36,7 +36,7 @@ type Event struct {
 // An EventKind says what happened.
 type EventKind uint8
 
-// The kinds of event. The first three are about a draw. They have its Bucket and
+// The kinds of event. The first three and the last are about a draw. They have its Bucket and
 // Cost, and also [Event.Key] and [Event.Quota].
 const (
 	EventAdmitted     EventKind = iota + 1 // a bucket was charged, for a call that was held for Duration
@@ -50,13 +50,14 @@ const (
 	EventStoreDown                         // an outage began, with Err
 	EventStoreUp                           // the outage ended
 	EventAuthFailed                        // [Policy.Authenticate] failed with Err, whose text may quote a key
+	EventNearLimit                         // a draw or a charge took its key up to the share of [WarnAt]
 )
 
 // String returns the kind's name, such as "would_refuse".
 func (k EventKind) String() string {
 	names := [...]string{
 		"unknown", "admitted", "refused", "would_refuse", "declared", "forgotten",
-		"store_call", "fallback", "failed_closed", "store_down", "store_up", "auth_failed",
+		"store_call", "fallback", "failed_closed", "store_down", "store_up", "auth_failed", "near_limit",
 	}
 	if int(k) >= len(names) {
 		k = 0
@@ -140,25 +141,28 @@ func (l *Limiter) observe(ctx context.Context, steps []engine.Step, held int64) 
 			kind, reason = EventRefused, Reason(s.Reason)
 		case s.Outcome == engine.Refused:
 			kind, reason = EventWouldRefuse, Reason(s.Reason)
-		case s.Outcome != engine.Charged:
+		case s.Outcome != engine.Charged && !s.Crossed:
 			continue
 		case s.Waited:
 			waited = time.Duration(held)
 		}
-		var f rule.Figures
-		f.Read(new(s.BehindQueue()), s.Taken)
-		limit := ownerOf(s.Limit)
-		for _, observe := range l.observers {
-			observe(Event{
-				Kind: kind, Reason: reason, Bucket: limit.bucket, Cost: int(min(s.Cost, math.MaxInt)), Duration: waited,
-				ctx: ctx, key: s.Key, joined: s.Joined, limit: limit, used: f.Used, reset: f.Reset,
-			})
+		f, limit := s.Figures(), ownerOf(s.Limit)
+		e := Event{
+			Kind: kind, Reason: reason, Bucket: limit.bucket, Cost: int(min(s.Cost, math.MaxInt)), Duration: waited,
+			ctx: ctx, key: s.Key, joined: s.Joined, limit: limit, used: f.Used, reset: f.Reset,
+		}
+		if s.Outcome != engine.Read { // as it is after a Charge
+			l.notify(e)
+		}
+		if s.Crossed {
+			e.Kind, e.Duration = EventNearLimit, 0
+			l.notify(e)
 		}
 	}
 }
 
 // WithAlert calls alert when a key reaches its ceiling, which is when a draw is
-// refused as [Exhausted] or [Shed]. It does so once for each bucket, key and reason in
+// refused as [Exhausted], [Shed] or [LockedOut]. It does so once for each bucket, key and reason in
 // an interval, however many calls are refused. Each process alerts for itself.
 //
 // Alerts are made one at a time, on another goroutine, so a slow hook never holds

@@ -220,7 +220,7 @@ func (e *Enforcer) admit(w http.ResponseWriter, r *http.Request, caller Caller) 
 	admits := func(r *http.Request, draws []Draw) bool {
 		var d Decision
 		if !exempt {
-			l.admit(w, r, report, draws, &d)
+			l.answer(w, r, report, &d, l.decideFor(w, r, draws, &d))
 		}
 		return exempt || d.Allowed
 	}

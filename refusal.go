@@ -27,7 +27,7 @@ func WithRefusal(refuse func(http.ResponseWriter, *http.Request, Decision)) Opti
 }
 
 // FlatRefusal is a refusal for [WithRefusal]: a 429 with an "error" that names the
-// bucket and the "error_code" rate_limited. A draw that was shed or never fits
+// bucket and the "error_code" rate_limited. A draw that was shed, never fits or is locked out
 // adds that as "reason".
 func FlatRefusal(w http.ResponseWriter, _ *http.Request, d Decision) {
 	body := struct {

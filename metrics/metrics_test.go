@@ -111,7 +111,7 @@ func TestEveryReasonHasASeriesBeforeTheFirstRefusal(t *testing.T) {
 			assert.Contains(t, decisions, `{bucket="send",outcome="refused",reason="`+reason.String()+`"}`)
 		}
 	}
-	assert.Len(t, decisions, 7)
+	assert.Len(t, decisions, 9)
 }
 
 func TestOnlyHeldDrawsAddToTheTimeHeld(t *testing.T) {

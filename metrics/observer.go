@@ -22,7 +22,7 @@ type observer struct {
 	outages atomic.Int32
 }
 
-const lastReason = ratelimit.NeverFits
+const lastReason = ratelimit.LockedOut
 
 // A series is a bucket's counters, looked up once. They all exist from its
 // declaration, so that a rate over them sees the first refusal.

@@ -122,6 +122,6 @@ func TestTheStoreKeepsTheContract(t *testing.T) {
 func TestALimiterThatNeedsAnotherScriptGetsNone(t *testing.T) {
 	client := redis.NewClient(&redis.Options{})
 	defer client.Close()
-	assert.NotNil(t, redisstore.New(client).CountScript(1))
-	assert.Nil(t, redisstore.New(client).CountScript(2))
+	assert.NotNil(t, redisstore.New(client).CountScript(2))
+	assert.Nil(t, redisstore.New(client).CountScript(3))
 }

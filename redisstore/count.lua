@@ -22,15 +22,15 @@ local second = time[1] + 0
 local now = second * 1e6 + time[2]
 local terms = {}
 for t = 1, kinds do
-  terms[t] = { unpack_('<c32dddddddddddB', arg, pos) }
-  pos = terms[t][14]
+  terms[t] = { unpack_('<c32dddddddddddddB', arg, pos) }
+  pos = terms[t][16]
 end
 
 -- The keys that have changed, and what to restore if the call at hand does not go through.
 local fulls, slacks, rates, undo = {}, {}, {}, {}
 local books = {} -- for a key with loans: the tokens lent in this second, and in the one before
 local fates, calls = {}, 0
-local last, rate, n, tick, deepest, price, price_slack, most, most_slack, hold, horizon, loan, bound, flags, start
+local last, rate, n, tick, deepest, price, price_slack, opens, closes, most, most_slack, hold, horizon, loan, bound, flags, start
 
 while pos <= #arg do
   local logged, refused, hard, claimed = 0, false, false, false
@@ -38,9 +38,10 @@ while pos <= #arg do
     local op, more, t, k, formerly
     op, more, t, k, formerly, pos = unpack_('<BHHHH', arg, pos)
     if t ~= last then
-      rate, n, tick, deepest, price, price_slack, most, most_slack, hold, horizon, loan, bound, flags = unpack(terms[t])
-      last, start = t, now - now % tick
+      rate, n, tick, deepest, price, price_slack, opens, closes, most, most_slack, hold, horizon, loan, bound, flags = unpack(terms[t])
+      last, start = t, closes > 0 and closes - tick or now - now % tick -- a calendar's tick ends with its window
     end
+    if closes > 0 and (now < opens or now >= closes) then hard = true end
     if claim and claim:find(KEYS[k], 9, true) then hard, claimed = true, true end
 
     local was_full, was_slack, was_rate, value = fulls[k], slacks[k], rates[k], values[k]
@@ -53,6 +54,7 @@ while pos <= #arg do
       hard = hard or written > now
       if #value == WITH_LOANS then
         local at, lent, before = unpack_('<ddd', value, SIZE + 1)
+        hard = hard or at * 1e6 > written -- not loans, but tokens that a calendar carries
         books[k] = at == second and { lent, before } or { 0, at == second - 1 and lent or 0 }
       end
     else
@@ -60,7 +62,7 @@ while pos <= #arg do
     end
     if was_full <= now then
       was_full, was_slack = start, 0
-    elseif was_rate ~= rate or was_full % tick ~= 0 then
+    elseif was_rate ~= rate or (was_full - start) % tick ~= 0 then
       hard = true
     end
 
@@ -81,7 +83,7 @@ while pos <= #arg do
     else
       local open = book and book[1] + book[2] or 0
       wait = full - most + (slack < most_slack and tick or 0) - now
-      if wait > 0 and open > 0 and loan == 0 then -- the loans may be unspent
+      if wait > 0 and (open > 0 and loan == 0 or closes > 0 and hold > 0) then -- the loans may be unspent, or the wait too long
         hard = true
       elseif wait > hold or loan > 0 and open + loan > bound then
         refused = op == TAKE and flags < SHADOW

@@ -29,7 +29,7 @@ var (
 // calls in one round trip, or nil if the limiter is of a release that needs another
 // version of that script. The limiter then uses [Store.Update] alone.
 func (s *Store) CountScript(version int) func(ctx context.Context, keys [][]string, args [][]byte) ([]string, []error) {
-	if version != 1 {
+	if version != 2 {
 		return nil
 	}
 	return func(ctx context.Context, keys [][]string, args [][]byte) ([]string, []error) {

@@ -1,5 +1,7 @@
 package engine
 
+import "math"
+
 // Decide applies op to steps whose levels a shared store has loaded. Unless op is
 // [Op.Together], each step's level must follow from the steps before it.
 func Decide(op Op, steps []Step) {
@@ -66,11 +68,18 @@ func (s *Step) check() bool {
 		s.Reason = NeverFits
 		return false
 	}
-	if s.Wait = s.UntilRoom(); s.Wait <= s.Hold {
+	if s.Wait = s.UntilRoom(); s.Wait == 0 {
 		return true
 	}
-	if s.Reason = Exhausted; s.Sheds {
+	switch {
+	case s.Lock.Wait(s.Level.Now) > 0:
+		s.Reason = LockedOut
+	case s.Wait <= s.Hold || s.Hold > 0 && s.InFlight(): // a place may come free at any time
+		return true
+	case s.Sheds:
 		s.Reason = Shed
+	default:
+		s.Reason = Exhausted
 	}
 	return false
 }
@@ -80,21 +89,38 @@ func (s *Step) charge(refused bool) {
 	b := s.Limit.Bucket
 	switch {
 	case s.Reason != 0:
+		if b.Lockout != nil && s.Reason == Exhausted && s.Refuses() && s.Shares <= 1 {
+			s.Lock = b.Lockout.Breach(s.Lock, s.Level.Now)
+		}
 	case refused && (!b.CountRefused || s.Unreached || s.Wait > 0): // nothing is reserved for a call that will not wait
 	case s.Wait > 0 && (s.Wait > s.Horizon() || s.Ahead > 0) && !b.Shadow:
 		s.Outcome = Queued
-	case s.Shares > 1:
-		s.Outcome, s.Taken = Charged, s.take(&s.Level, s.Cost, s.Wait)
+	case s.Shares > 1 || b.WarnAt > 0:
+		s.Outcome, s.Taken = Charged, s.use(s.Wait)
 	default: // the same, without a call that would show in every decision's time
 		s.Outcome, s.Taken = Charged, s.Level.Take(s.Cost, s.Wait)
 	}
 }
 
+// use takes the cost of s for a call that passes after wait, and notes whether that crosses the bucket's WarnAt.
+func (s *Step) use(wait int64) (taken int64) {
+	taken = s.take(&s.Level, s.Cost, wait)
+	if share := s.Limit.Bucket.WarnAt; share > 0 {
+		then := s.Level
+		if wait > 0 {
+			then.Advance(wait)
+		}
+		used, mark := then.Used(), max(int64(math.Round(share*float64(s.Limit.Burst))), 1)
+		s.Crossed = used >= mark && used-s.forAll(s.Cost) < mark
+	}
+	return taken
+}
+
 // Horizon returns how far ahead s may reserve its tokens.
 func (s *Step) Horizon() int64 {
 	// Reserving in a later window would use up the tokens that s must leave in this one. And a
-	// line of held calls cannot work in shares.
-	if s.Keep > 0 && s.Limit.Window || s.Shares > 1 {
+	// line of held calls cannot work in shares, or with tokens that do not refill.
+	if s.Keep > 0 && s.Limit.Window || s.Shares > 1 || !s.Limit.Refills() {
 		return 0
 	}
 	return s.Limit.Bucket.horizon
@@ -114,11 +140,16 @@ type Backlog map[ID]int64
 func (b *Backlog) Decide(op Op, step []Step) {
 	switch s := &step[0]; op {
 	case Charge:
-		s.take(&s.Level, s.Cost, 0)
+		if lot, ok := s.Lot(); ok {
+			s.Level.TakeLot(lot)
+		} else {
+			s.use(0)
+		}
 	case Refund:
 		s.Level.Refund(s.forAll(s.Cost), s.Receipt)
 	case Reset:
 		s.Level.Clear()
+		s.Lock = nil
 		s.take(&s.Level, s.Cost, 0)
 	default:
 		if *b != nil {
@@ -151,7 +182,7 @@ func Stagger(steps []Step) {
 	for i := range steps {
 		if s := &steps[i]; s.Refuses() && s.Reason != NeverFits {
 			retry := left[s.ID()]
-			if retry.Limit == s.Limit {
+			if retry.Limit == s.Limit && !s.InFlight() {
 				retry.Cost, retry.Keep = s.Cost, s.Keep
 				s.Wait = retry.UntilRoom()
 				retry.take(&retry.Level, s.Cost, s.Wait)

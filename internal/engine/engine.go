@@ -11,6 +11,7 @@ import (
 	"hash/maphash"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/rule"
@@ -43,6 +44,9 @@ func (op Op) Draws() bool { return op == Take || op == Each }
 // distinct. The other operations go through their steps one by one.
 func (op Op) Together() bool { return op == Take || op == Peek }
 
+// HeedsLocks reports whether op needs the locks of its keys.
+func (op Op) HeedsLocks() bool { return op != Charge && op != Refund }
+
 // A Shared store keeps the counts that several servers share.
 type Shared interface {
 	// Apply loads the levels of steps, has them decided, and saves them. It does not
@@ -74,27 +78,40 @@ type Bucket struct {
 	Shadow       bool // it never refuses or holds a call
 	Batched      bool // a shared store may lend its tokens to this server
 
+	Lockout *rule.Lockout // nil if it locks no key out
+	WarnAt  float64       // the share of the burst whose crossing a step notes, or 0
+
 	horizon int64
 	keys    table.Table
+	locks   *table.Table // of the keys that have breaches; nil without a Lockout
+	claims  atomic.Pointer[claims]
 }
 
-// Declare makes b one of e's buckets. Its table calls forgot when it has
-// forgotten keys to stay within its bound.
-func (e *Engine) Declare(b *Bucket, forgot func(keys int, now rule.Time)) {
-	b.keys.Locks, b.keys.Forgot, b.horizon = &e.locks, forgot, math.MaxInt64
+// Declare makes b one of e's buckets. Its tables tell owner of their upkeep.
+func (e *Engine) Declare(b *Bucket, owner table.Owner) {
+	b.keys.Locks, b.keys.Owner, b.horizon = &e.locks, owner, math.MaxInt64
 	if e.Shared != nil {
 		b.horizon = Horizon
 	}
+	if b.Lockout != nil {
+		b.locks = &table.Table{Locks: &e.locks, Owner: owner}
+	}
 }
 
+// Shards returns how many shards a table has; see [table.Owner].
+func (e *Engine) Shards() int { return e.locks.Shards() }
+
 // Len returns how many keys b holds in memory.
-func (b *Bucket) Len() int { return b.keys.Len() }
+func (b *Bucket) Len() int { return b.keys.Len() + b.claims.Load().keys(b.keys.Locks) }
 
 // A Limit is a rate in one bucket. It does not change once made.
 type Limit struct {
 	rule.Rate
 	Bucket *Bucket
 	Owner  Owner
+
+	// Drawn says that a draw has brought the limit, so the key's next draw may bring another.
+	Drawn bool
 }
 
 // An Owner is the API's record of a limit.
@@ -102,6 +119,9 @@ type Owner interface {
 	// InForce returns the limit that now applies to a key that this one applied to, or nil
 	// if none does. A held call uses it, as limits can change while it waits.
 	InForce(key string, joined bool) *Limit
+
+	// Equal reports whether other stands for the same limit.
+	Equal(other Owner) bool
 }
 
 // Hash sets the Hash of each step. A key has the same hash in all of e's buckets, so a
@@ -148,8 +168,8 @@ var spareSteps = sync.Pool{New: func() any { return new([]Step) }}
 // inShared gives the store a copy of steps, so that the caller's can stay on its stack.
 func (e *Engine) inShared(ctx context.Context, op Op, steps []Step) error {
 	for i := range steps {
-		if steps[i].Hold > 0 && op.Draws() {
-			ctx = context.WithoutCancel(ctx) // without the reply, tokens that it reserves could not be given back
+		if (steps[i].Hold > 0 || steps[i].InFlight()) && op.Draws() {
+			ctx = context.WithoutCancel(ctx) // without the reply, what it reserves or claims could not be given back
 			break
 		}
 	}

@@ -1,12 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
-
-	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
 // errOvertaken ends the hold of a chain whose tokens other servers took while it was queued.
@@ -25,9 +24,11 @@ func (e *Engine) hold(ctx context.Context, op Op, steps []Step) (held int64, err
 		p := &places[i]
 		p.step, p.levelAt, p.turn, p.wake = steps[i], arrived, arrived, wake
 		if p.step.Waited = p.step.waits(); p.step.Waited {
-			e.lines.join(p)
+			if e.lines.join(p); p.line != nil {
+				p.line.asked = p.step.Limit
+			}
 		}
-		if p.line == nil { // the calls ahead of it go on while it is held
+		if p.line == nil && !p.step.InFlight() { // the calls ahead of it go on while it is held
 			p.step.Level, p.step.Ahead = p.step.BehindQueue(), 0
 		}
 	}
@@ -180,10 +181,8 @@ func (e *Engine) abandon(ctx context.Context, places []place, steps []Step, now 
 	var refunds []Step
 	for i := range taken {
 		s, refund := &taken[i], taken[i].Request()
-		var f rule.Figures
-		f.Read(&s.Level, s.Taken)
-		refund.Origin = s.Origin
-		if refund.Limit = s.Limit.Owner.InForce(s.Key, s.Joined); refund.Limit != nil && e.BoundRefund(ctx, &refund, &f, s.Limit) == nil {
+		refund.Origin, refund.Limit = s.Origin, cmp.Or(s.Limit.Owner.InForce(s.Key, s.Joined), s.Limit)
+		if e.BoundRefund(ctx, &refund, new(s.Figures()), s.Limit) == nil {
 			refunds = append(refunds, refund)
 		}
 	}

@@ -34,6 +34,10 @@ type line struct {
 	id    ID
 	limit *Limit // the latest that the line knows of for its key
 
+	// asked is the limit of the last call to arrive. What is in force follows from that, as a
+	// draw may bring its own.
+	asked *Limit
+
 	reserved list.List  // of *place
 	base     rule.Level // the key as it would be without the reserved places
 	baseAt   int64      // when base is as of
@@ -121,7 +125,7 @@ func (all *lines) join(p *place) {
 		if all.byKey == nil {
 			all.byKey = map[ID]*line{}
 		}
-		ln = &line{all: all, id: id, limit: p.step.Limit}
+		ln = &line{all: all, id: id, limit: p.step.Limit, asked: p.step.Limit}
 		all.byKey[id] = ln
 		all.open.Add(1)
 	}
@@ -213,7 +217,9 @@ func (p *place) leave(now int64) settlement {
 	ln := p.line
 	var surplus int64
 	if p.step.Outcome == Queued {
-		ln.dropQueued(p)
+		if ln.dropQueued(p); p.step.InFlight() { // a shared store may have it down as waiting
+			surplus = p.step.Cost
+		}
 	} else {
 		ln.dropReserved(p)
 		ln.advance(now)
@@ -249,7 +255,7 @@ func (ln *line) moveUp(now int64) (surplus int64) {
 // is a change, it appends a settlement to due, which changes the key's limit as well.
 func (p *place) follow(now int64, due []settlement) []settlement {
 	ln := p.line
-	limit := ln.limit.Owner.InForce(p.step.Key, p.step.Joined)
+	limit := ln.asked.Owner.InForce(p.step.Key, p.step.Joined)
 	switch limit {
 	case ln.limit:
 		return due

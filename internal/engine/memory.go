@@ -18,11 +18,18 @@ func (e *Engine) InMemory(op Op, steps []Step, now rule.Time) {
 	upkeep := false
 	if op.Together() {
 		for i := range steps {
-			steps[i].load(&now)
+			if s := &steps[i]; s.isPlain() {
+				s.cursor = s.Limit.Bucket.keys.Load(s.Hash, &s.Level, &s.Limit.Rate, &now)
+			} else {
+				s.load(&now)
+			}
 		}
-		if decideChain(op, steps); op != Peek {
-			for i := range steps {
-				upkeep = steps[i].save() || upkeep
+		decideChain(op, steps)
+		for i := 0; i < len(steps) && op != Peek; i++ {
+			if s := &steps[i]; s.isPlain() {
+				upkeep = s.Limit.Bucket.keys.Save(s.Hash, &s.Level, s.cursor) || upkeep
+			} else {
+				upkeep = s.save(op) || upkeep
 			}
 		}
 	} else {
@@ -30,36 +37,78 @@ func (e *Engine) InMemory(op Op, steps []Step, now rule.Time) {
 		for i := range steps {
 			steps[i].load(&now)
 			queued.Decide(op, steps[i:i+1])
-			upkeep = steps[i].save() || upkeep
+			upkeep = steps[i].save(op) || upkeep
 		}
 	}
 	if e.locks.Unlock(locks, &now); upkeep {
 		for i := range steps {
-			steps[i].Limit.Bucket.keys.Upkeep(now)
+			steps[i].Limit.Bucket.upkeep(now)
 		}
 	}
 }
 
+// isPlain reports whether the bucket's table has all that s is decided on. InMemory then
+// goes straight to it, as a further call would show in every decision's time.
+func (s *Step) isPlain() bool { return s.Limit.Bucket.locks == nil && !s.InFlight() }
+
 func (s *Step) load(now *rule.Time) {
-	s.cursor = s.Limit.Bucket.keys.Load(s.Hash, &s.Level, &s.Limit.Rate, now)
+	b := s.Limit.Bucket
+	if s.InFlight() {
+		s.Level.Load(s.Limit.Holding(s.forAll(b.claimsOf(s.Hash, now).taken[s.Hash])), &s.Limit.Rate, *now)
+	} else {
+		s.cursor = b.keys.Load(s.Hash, &s.Level, &s.Limit.Rate, now)
+	}
+	if b.locks != nil {
+		s.Lock = b.Lockout.Lock(b.locks.Get(s.Hash), *now)
+	}
 }
 
 // save stores the level of s even if s was not charged. If the limit has changed, the key
 // then refills at the new rate from now on, which is what the call's wait was worked out from.
-func (s *Step) save() (upkeep bool) { return s.Limit.Bucket.keys.Save(s.Hash, &s.Level, s.cursor) }
-
-// Keep puts a state that a shared store gave for the key of s into the bucket's table. Unless
-// replace is set, it does so only if that state has more in use than the table's.
-func (e *Engine) Keep(s *Step, state rule.State, now rule.Time, replace bool) {
-	keys, lock := &s.Limit.Bucket.keys, e.locks.Of(s.Hash)
-	e.locks.Lock(lock, &now)
-	var kept, given rule.Level
-	at := keys.Load(s.Hash, &kept, &s.Limit.Rate, &now)
-	if given.Load(state, &s.Limit.Rate, now); replace || given.UsesMoreThan(&kept) {
-		kept = given
+func (s *Step) save(op Op) (upkeep bool) {
+	b, now := s.Limit.Bucket, &s.Level.Now
+	if b.locks != nil {
+		if s.Lock.IsFresh() || op == Reset {
+			b.locks.Put(s.Hash, b.Lockout.State(s.Lock), s.Lock == nil, now)
+		}
+		upkeep = b.locks.NeedsUpkeep(now)
 	}
-	upkeep := keys.Save(s.Hash, &kept, at)
-	if e.locks.Unlock(lock, &now); upkeep {
-		keys.Upkeep(now)
+	if s.InFlight() {
+		s.saveClaim(op, now)
+		return b.keys.NeedsUpkeep(now) || upkeep
+	}
+	return b.keys.Save(s.Hash, &s.Level, s.cursor) || upkeep
+}
+
+func (b *Bucket) upkeep(now rule.Time) {
+	if b.keys.Upkeep(now); b.locks != nil {
+		b.locks.Upkeep(now)
+	}
+}
+
+// Keep puts what a shared store has decided of s into the bucket's tables. The store's clock is
+// ahead of now.Mono by the given time. Unless replace is set, it keeps whichever is stricter.
+func (e *Engine) Keep(op Op, s *Step, now rule.Time, ahead int64, replace bool) {
+	b, lock := s.Limit.Bucket, e.locks.Of(s.Hash)
+	e.locks.Lock(lock, &now)
+	if b.locks != nil && op.HeedsLocks() {
+		given := s.Lock.Shift(-ahead)
+		if !replace {
+			given = given.Stricter(b.Lockout.Lock(b.locks.Get(s.Hash), now))
+		}
+		b.locks.Put(s.Hash, b.Lockout.State(given), given == nil, &now)
+	}
+	if s.InFlight() {
+		s.saveClaim(op, &now)
+	} else {
+		var kept, given rule.Level
+		at := b.keys.Load(s.Hash, &kept, &s.Limit.Rate, &now)
+		if given.Load(s.Level.State().Shift(-ahead), &s.Limit.Rate, now); replace || given.UsesMoreThan(&kept) {
+			kept = given
+		}
+		b.keys.Save(s.Hash, &kept, at)
+	}
+	if e.locks.Unlock(lock, &now); b.keys.NeedsUpkeep(&now) {
+		b.upkeep(now)
 	}
 }

@@ -16,6 +16,10 @@ const (
 
 	// askAgain is the longest that a call waits to ask again if its turn is near and it still may not reserve.
 	askAgain = int64(250 * time.Millisecond)
+
+	// A call cannot learn from a shared store when a place will come free, so it keeps asking.
+	// Its pauses double from firstPoll, up to that many times.
+	firstPoll, maxDoublings = int64(2 * time.Millisecond), 5
 )
 
 // A queue is the calls of a line that have reserved nothing yet, because their turn is too
@@ -28,6 +32,7 @@ type queue struct {
 	askAt  int64 // when the first should ask
 	asking bool  // it is asking now
 	batch  int   // how many of those behind it to ask for too
+	polls  int   // how often it has asked for a place
 }
 
 func (ln *line) queues() [2]*queue { return [...]*queue{&ln.firm, &ln.shedding} }
@@ -66,8 +71,12 @@ func (ln *line) enqueue(p *place) {
 		s.Outcome = Refused
 		return
 	}
-	if q.places.Len() == 0 {
+	switch {
+	case q.places.Len() > 0:
+	case s.Limit.Refills():
 		q.askAt = p.levelAt + s.Wait - s.Horizon()
+	default: // tokens that came back since the decision found no line to tell
+		q.askAt = p.levelAt
 	}
 	p.line, p.turn, p.share, p.entry = ln, p.levelAt+s.Hold, s.share(), q.places.PushBack(p)
 	q.tokens, q.uneven = q.tokens+p.share, q.uneven+s.unevenness()
@@ -81,6 +90,7 @@ func (ln *line) dropQueued(p *place) {
 	q.tokens, q.uneven, p.line = q.tokens-p.share, q.uneven-p.step.unevenness(), nil
 	ln.all.queued.Add(-1)
 	if first {
+		q.polls = 0
 		q.askNow()
 	}
 }
@@ -198,11 +208,18 @@ func (e *Engine) ask(ctx context.Context, q *question) {
 		q.line.dropQueued(p)
 		p.step, p.err, p.levelAt, p.turn = *s, err, now, now
 		if p.step.Waited = true; err == nil && s.Outcome == Charged {
-			reserved++
-			e.lines.join(p)
+			if reserved++; s.Limit.Refills() {
+				e.lines.join(p)
+			}
 		}
-		if stale = stale || p.abandoned; p.abandoned && p.line != nil {
+		switch stale = stale || p.abandoned; {
+		case !p.abandoned:
+		case p.line != nil:
 			due = append(due, p.leave(now))
+		case err == nil && (s.Outcome == Charged || s.InFlight()):
+			undo := s.Undo()
+			undo.Cost = s.Cost
+			due = append(due, settlement{line: q.line, step: undo, surplus: s.Cost})
 		}
 	}
 	if q.leads {
@@ -210,6 +227,9 @@ func (e *Engine) ask(ctx context.Context, q *question) {
 		if q.queue.askNow(); stays != nil && !stale {
 			if q.queue.askAt = now + stays.Wait - stays.Horizon(); q.queue.askAt <= now {
 				q.queue.askAt = now + min(stays.Wait, askAgain)
+			}
+			if stays.InFlight() && e.Shared != nil {
+				q.queue.askAt, q.queue.polls = now+firstPoll<<min(q.queue.polls, maxDoublings), q.queue.polls+1
 			}
 			q.queue.reshare(stays.BehindQueue())
 		}

@@ -10,7 +10,7 @@ import (
 // back. That draw left the key with the figures f, under the limit then.
 func (e *Engine) BoundRefund(ctx context.Context, s *Step, f *rule.Figures, then *Limit) error {
 	s.Cost = min(s.Cost, f.Taken)
-	if then.Rate == s.Limit.Rate {
+	if s.Limit.Honours(&then.Rate) {
 		s.Receipt = f.Receipt(&then.Rate)
 		return nil
 	}
@@ -75,7 +75,9 @@ type settlement struct {
 
 func (ln *line) settlement(s *Step, surplus int64) settlement {
 	due := settlement{line: ln, step: s.Request(), surplus: surplus}
-	due.step.Limit, due.step.Receipt, due.step.Cost = ln.limit, rule.Unconditional, min(max(surplus, -surplus), rule.MaxTokens)
+	if due.step.Limit, due.step.Cost = ln.limit, min(max(surplus, -surplus), rule.MaxTokens); !s.InFlight() {
+		due.step.Receipt = rule.Unconditional
+	}
 	return due
 }
 
@@ -87,7 +89,7 @@ func (e *Engine) settle(ctx context.Context, due []settlement) {
 		switch d := &due[i]; {
 		case d.surplus > 0:
 			refunds = append(refunds, d.step)
-		case d.surplus < 0 || d.newLimit:
+		case d.surplus < 0 || d.newLimit && d.step.Limit.Refills():
 			charges = append(charges, d.step)
 		}
 	}

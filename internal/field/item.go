@@ -36,10 +36,16 @@ func CountedPolicy(name string, quota, window, burst int64) string {
 	return itoa(quota) + ";w=" + itoa(window) + ";burst=" + itoa(burst) + ";name=" + name
 }
 
-// DraftPolicy returns an item of RateLimit-Policy in the IETF draft's grammar.
+// DraftPolicy returns an item of RateLimit-Policy in the IETF draft's grammar. The window may be [Absent].
 func DraftPolicy(name string, quota, window int64) string {
+	if window == Absent {
+		return name + ";q=" + itoa(quota)
+	}
 	return name + ";q=" + itoa(quota) + ";w=" + itoa(window)
 }
+
+// InFlightUnit ends an item of RateLimit-Policy that counts calls in flight, in either grammar.
+const InFlightUnit = `;qu="concurrent-requests"`
 
 // DraftState returns an item of RateLimit.
 func DraftState(name string, remaining, reset int64) string {

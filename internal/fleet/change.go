@@ -18,20 +18,29 @@ func (c *call) Change(now int64, values link.Values) (keep func()) {
 // decide is Change, on a copy of the steps of c. It returns the keys that it found under another limit.
 func (c *call) decide(steps []engine.Step, now int64, values link.Values) (sightings []sighting) {
 	records := slices.Grow(make([]rule.Record, 0, 3), len(steps))[:len(steps)] // mostly on the stack
-	former := len(steps)                                                       // the index of the next key that a step formerly had
 	load := func(i int) {
-		s, r := &steps[i], &records[i]
-		if *r = rule.Decode(values.Get(i), &s.Limit.Rate, now); c.keys[i].formerly != "" {
-			if len(values.Get(i)) == 0 {
-				adopt(r, rule.Decode(values.Get(former), &s.Limit.Rate, now), &s.Limit.Rate)
+		s, k, r := &steps[i], &c.keys[i], &records[i]
+		if s.InFlight() {
+			loadPlaces(s, values.Get(i), rule.StoreTime(now))
+		} else {
+			if *r = rule.Decode(values.Get(i), &s.Limit.Rate, now); k.formerAt > 0 && len(values.Get(i)) == 0 {
+				adopt(r, rule.Decode(values.Get(k.formerAt), &s.Limit.Rate, now), &s.Limit.Rate)
 			}
-			former++
+			c.load(s, r)
 		}
-		c.load(s, r)
+		if k.lock != "" {
+			k.loadLock(s, values)
+		}
 	}
 	save := func(i int) {
 		s, r := &steps[i], &records[i]
-		if c.op == engine.Peek && !c.convert || s.Limit.Burst == 0 {
+		if c.op == engine.Peek && !c.convert {
+			return
+		}
+		if c.keys[i].saveLock(c.op, s, values); s.InFlight() {
+			c.savePlaces(i, s, values)
+		}
+		if s.InFlight() || s.Limit.Burst == 0 {
 			return
 		}
 		level, loans := s.Level, c.book(s, r.Loans)
@@ -78,12 +87,12 @@ func (c *call) used(s *engine.Step) int64 {
 // isUnderAnother reports whether r has tokens in use under a limit that is not that of s.
 func isUnderAnother(s *engine.Step, r *rule.Record) bool {
 	stored := r.State.Limit()
-	return stored != nil && stored != &s.Limit.Rate && !r.State.IsFull(r.Now)
+	return stored != nil && stored != s.Limit.Shared() && !r.State.IsFull(r.Now)
 }
 
 // adopt replaces r with the record that its key had under another name, if that is under limit.
 func adopt(r *rule.Record, former rule.Record, limit *rule.Rate) {
-	if former.State.Limit() == limit {
+	if former.State.Limit() == limit.Shared() {
 		*r = former
 	}
 }
@@ -98,13 +107,14 @@ func (c *call) load(s *engine.Step, r *rule.Record) {
 			s.Cost = 0
 		default:
 		}
-		s.Limit = &engine.Limit{Rate: *r.State.Limit(), Bucket: s.Limit.Bucket}
+		s.Limit = &engine.Limit{Rate: r.State.AsLimit(), Bucket: s.Limit.Bucket}
 	}
 	s.Level.Load(r.State, &s.Limit.Rate, r.Now)
 	switch r.Loans = r.Loans.At(r.Now.Mono); {
 	case c.loan.tokens == 0 && s.Limit.Bucket.Batched:
 		s.Lent = r.Loans.Open()
-	case c.loan.tokens > 0 && c.op == engine.Each && r.Loans.Open()+c.loan.tokens > pool(&s.Limit.Rate):
+	case c.loan.tokens > 0 && c.op == engine.Each && (r.Loans.Open()+c.loan.tokens > pool(&s.Limit.Rate) || s.Level.State().Lots != ""):
+		// A lot that a calendar carries is stored where the loans would be.
 		s.Cost = 0
 	}
 }

@@ -42,6 +42,7 @@ type debt struct {
 	tokens  int64 // that refused calls were charged without a round trip
 	doubts  []doubtfulUse
 	refunds []refund
+	lock    *rule.Lock // that the key got in an outage, on the store's clock
 }
 
 // A use is tokens that a server has admitted alone. They refill at the server's share of the
@@ -68,18 +69,26 @@ func (u *use) owed(now rule.Time) int64 {
 	return (level.Used() + u.shares - 1) / u.shares
 }
 
-// add adds tokens, and returns when all are back. busyUntil is that of [storedKey].
-func (u *use) add(tokens int64, limit *rule.Rate, shares, busyUntil int64, now rule.Time) (backAt int64) {
+// add adds the tokens that step has used, and returns when all are back. busyUntil is that of [storedKey].
+func (u *use) add(tokens int64, step *engine.Step, shares, busyUntil int64, now rule.Time) (backAt int64) {
+	limit := &step.Limit.Rate
+	if u.limit != nil && limit.Kind == rule.Sliding { // whose lots keep their times under any limit
+		u.limit = limit
+	}
 	if u.limit != limit {
 		tokens += u.owed(now)
-		if *u = (use{limit: limit, shares: 1}); !limit.Window { // whose tokens all come back at once
+		if *u = (use{limit: limit, shares: 1}); limit.Kind == rule.Even && !limit.Window { // the tokens of a window come back whatever else is in use
 			u.shares, u.from = shares, busyUntil
 		}
 	}
 	// A late reply makes the store's clock seem to step back, which must not add to what is owed.
 	u.from = max(u.from, now.Mono)
 	level := u.level(now)
-	level.Take(min(tokens, rule.MaxTokens/u.shares)*u.shares, 0)
+	if lot, ok := step.Lot(); ok {
+		level.TakeLot(lot)
+	} else {
+		level.Take(min(tokens, rule.MaxTokens/u.shares)*u.shares, 0)
+	}
 	u.state = level.State()
 	return u.state.Full
 }
@@ -119,6 +128,9 @@ func (d *debt) share(now rule.Time) float64 {
 	}
 	for _, r := range d.refunds {
 		tokens += min(r.tokens, r.receipt.Covers(&r.limit.Rate, now))
+	}
+	if d.lock.Wait(now) > 0 {
+		tokens += d.limit.Burst
 	}
 	return float64(tokens) / float64(d.limit.Burst)
 }
@@ -214,12 +226,12 @@ func (s *Server) recordDebts(c *call, doubt *link.Doubt) {
 			return s.debts.recordRefund(d, &c.steps[i], c.keys[i].busyUntil, doubt, now)
 		})
 	default:
-		s.edit(c, func(step *engine.Step) bool { return c.used(step) > 0 }, func(d *debt, i int, now rule.Time) bool {
+		s.edit(c, func(step *engine.Step) bool { return c.used(step) > 0 && !step.InFlight() }, func(d *debt, i int, now rule.Time) bool {
 			u, step := &d.used, &c.steps[i]
 			if doubt != nil {
 				u = d.doubtful(doubt, now)
 			}
-			s.debts.lastsUntil(u.add(c.used(step), &step.Limit.Rate, s.sharesOf(step.Limit), c.keys[i].busyUntil, now))
+			s.debts.lastsUntil(u.add(c.used(step), step, s.sharesOf(step.Limit), c.keys[i].busyUntil, now))
 			return true
 		})
 	}
@@ -259,10 +271,12 @@ func (all *debts) recordRefund(d *debt, step *engine.Step, busyUntil int64, doub
 	return true
 }
 
-// boundRefunds narrows the refunds of draws that were decided in an outage.
+// boundRefunds readies a Refund for the store. It narrows the refunds of draws that were decided in an outage.
 func (s *Server) boundRefunds(c *call) {
 	for i := range c.steps {
 		switch step := &c.steps[i]; {
+		case step.InFlight():
+			s.releaseHere(step)
 		case s.debts.wasLeftOut(step.Origin, step.Receipt):
 			step.Cost = 0
 		case step.Origin != engine.Home: // the receipt counts each token once for each share

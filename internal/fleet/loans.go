@@ -66,9 +66,12 @@ type booking struct{ madeAt, tokens int64 }
 // receipt bounds the return of the unspent tokens.
 func (a *account) receipt() rule.Receipt {
 	r, madeAt, receipt := &a.limit.Rate, a.loan.madeAt, rule.Unconditional
-	if r.Window {
+	switch {
+	case r.Calendar != nil:
+		_, receipt.Until = r.Calendar.Window(madeAt)
+	case r.Window:
 		receipt.Until = madeAt - madeAt%r.Tick + r.Tick
-	} else {
+	default:
 		receipt.Until = max(a.level.State().Full, madeAt+int64(settleTime)+r.Span(a.unspent))
 	}
 	return receipt

@@ -62,7 +62,7 @@ func (s *Server) keepCopies(c *call) {
 	now := rule.Time{Mono: mono, Steady: mono + ahead}
 	for i := range c.decided {
 		step := &c.decided[i]
-		if s.bucketOf(step.Limit).InOutage == Fail || step.Limit.Owner == nil { // see call.load for the second
+		if s.bucketOf(step.Limit).InOutage == Fail && !step.InFlight() || step.Limit.Owner == nil { // see call.load for the second
 			continue
 		}
 		// Callers get their replies in any order, so an older one must not give tokens back.
@@ -71,7 +71,7 @@ func (s *Server) keepCopies(c *call) {
 		if newest {
 			seen.Store(step.Level.Now.Mono)
 		}
-		s.memory.Keep(step, step.Level.State().Shift(-ahead), now, newest || c.op == engine.Refund || c.op == engine.Reset)
+		s.memory.Keep(c.op, step, now, ahead, newest || c.op == engine.Refund || c.op == engine.Reset)
 	}
 }
 
@@ -90,6 +90,7 @@ func (s *Server) fallBack(c *call, doubt *link.Doubt) {
 	for i := range c.steps {
 		step := &c.steps[i]
 		step.Level.Load(step.Level.State().Shift(ahead), &step.Limit.Rate, onStoreClock(step.Level.Now))
+		step.Lock = step.Lock.Shift(ahead)
 		switch {
 		case c.op == engine.Refund:
 		case doubt != nil:
@@ -98,6 +99,7 @@ func (s *Server) fallBack(c *call, doubt *link.Doubt) {
 			step.Origin = engine.Fallback
 		}
 	}
+	s.recordLocks(c)
 	s.recordDebts(c, doubt)
 }
 

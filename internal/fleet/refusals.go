@@ -77,12 +77,13 @@ func isRefused(op engine.Op, steps []engine.Step) bool {
 	return op == engine.Each
 }
 
-// signature returns a hash of what a call asks for. It is 0 if the call may be held.
+// signature returns a hash of what a call asks for. It is 0 if only the store may answer
+// the call: it may be held, is for places, or may cross a warning's mark though it is refused.
 func signature(op engine.Op, steps []engine.Step) uint64 {
 	hash := uint64(op)
 	for i := range steps {
 		s := &steps[i]
-		if s.Hold > 0 || s.Ahead > 0 {
+		if b := s.Limit.Bucket; s.Hold > 0 || s.Ahead > 0 || s.InFlight() || b.CountRefused && b.WarnAt > 0 {
 			return 0
 		}
 		hash = (hash*31 + codeOf(s) + uint64(s.Cost)<<16 + uint64(s.Keep)<<40) * 0x9e3779b97f4a7c15
@@ -93,6 +94,8 @@ func signature(op engine.Op, steps []engine.Step) uint64 {
 func sameRequest(a, b engine.Step) bool {
 	return a.Limit == b.Limit && a.Hash == b.Hash && a.Cost == b.Cost && a.Keep == b.Keep && a.Sheds == b.Sheds
 }
+
+func sameLock(a, b engine.Step) bool { return a.Lock == b.Lock }
 
 // noteRefusal remembers c, which the store has decided, if it was refused. changes is from before it was sent.
 func (s *Server) noteRefusal(c *call, changes uint32) {
@@ -187,11 +190,11 @@ func (r *refusal) repeat(op engine.Op, steps []engine.Step, now moment) bool {
 	age = age / rule.Micro * rule.Micro
 	for i := range steps {
 		s := &steps[i]
-		s.Level, s.Lent = r.steps[i].Level, r.steps[i].Lent
+		s.Level, s.Lent, s.Lock = r.steps[i].Level, r.steps[i].Lent, r.steps[i].Lock
 		s.Level.Advance(age)
 	}
 	engine.Decide(op, steps)
-	refused := isRefused(op, steps)
+	refused := isRefused(op, steps) && slices.EqualFunc(steps, r.steps, sameLock) // the store must hear of a breach
 	for i := range steps {
 		if s := &steps[i]; !refused {
 			*s = s.Request()

@@ -13,24 +13,29 @@ import (
 // run has the steps of c decided: in the store, or in memory as far as the store is down.
 // After an error the link may still be using them.
 func (s *Server) run(ctx context.Context, c *call) error {
-	if c.prepareJob(); !s.link.Together(c.job.Keys) {
+	if s.prepareJob(c); !s.link.Together(c.job.Keys) {
 		return s.inPieces(ctx, c)
 	}
 	s.link.Start(&c.job)
 	return s.finish(ctx, c)
 }
 
-func (c *call) prepareJob() {
-	c.names = slices.Grow(c.names[:0], len(c.keys))
+func (s *Server) prepareJob(c *call) {
+	c.names, c.sentAt = slices.Grow(c.names[:0], len(c.keys)), 0
 	for i := range c.keys {
-		if c.names = append(c.names, c.keys[i].name); c.job.Alone {
-			c.keys[i].formerly = ""
+		if c.names = append(c.names, c.keys[i].name); c.steps[i].Limit.Calendar != nil && c.sentAt == 0 {
+			c.sentAt = s.storeTime().Mono
 		}
 	}
-	for i := range c.keys {
-		if name := c.keys[i].formerly; name != "" {
-			c.names = append(c.names, name)
+	add := func(name string) (at int) {
+		if name != "" && !c.job.Alone {
+			at, c.names = len(c.names), append(c.names, name)
 		}
+		return at
+	}
+	for i := range c.keys {
+		k := &c.keys[i]
+		k.formerAt, k.lockAt = add(k.formerly), add(k.lock)
 	}
 	c.job.Keys, c.job.Task, c.job.Scripted = c.names, c, c.suitsScript()
 }
@@ -48,6 +53,7 @@ func (s *Server) finish(ctx context.Context, c *call) error {
 	if err == nil {
 		if s.keepCopies(c); !c.background {
 			s.rivals.note(c, s.elapsed)
+			s.noteLeases(c, c.decided, true, true)
 		}
 		return nil
 	}
@@ -60,10 +66,12 @@ func (s *Server) finish(ctx context.Context, c *call) error {
 		s.recordDebts(rest, c.job.Doubt)
 		return unavailable(err)
 	case errors.Is(err, link.ErrBusy) || s.failsClosed(rest): // if a backlog fell back, a flood would buy extra tokens
+		s.noteLeases(rest, rest.steps, c.job.Doubt != nil, false)
 		return unavailable(err)
 	}
 	s.fallBack(rest, c.job.Doubt)
 	c.story.fellBack, c.decided = true, rest.steps
+	s.noteLeases(rest, rest.steps, c.job.Doubt != nil, false)
 	return nil
 }
 
@@ -106,6 +114,9 @@ func (s *Server) inPieces(ctx context.Context, c *call) error {
 		pieces = c.split(func(key string) string { return key })
 		for _, p := range pieces {
 			p.job.Alone = true
+			if err := s.readLocks(ctx, p); err != nil {
+				return err
+			}
 		}
 	}
 	var err error
@@ -122,11 +133,14 @@ func (s *Server) inPieces(ctx context.Context, c *call) error {
 		for i, at := range p.at {
 			c.decided[at] = p.decided[i]
 		}
+		if p.job.Alone {
+			err = cmp.Or(err, s.writeLocks(ctx, p))
+		}
 	}
 	if c.op.Together() {
 		engine.MarkRefusal(c.decided)
 	}
-	return nil
+	return err
 }
 
 // start sends calls on their way, together. The keys of each must be together too.
@@ -136,7 +150,7 @@ func (s *Server) start(calls []*call) {
 	}
 	jobs := make([]*link.Job, len(calls))
 	for i, c := range calls {
-		c.prepareJob()
+		s.prepareJob(c)
 		jobs[i] = &c.job
 	}
 	s.link.Start(jobs...)

@@ -22,6 +22,7 @@ import (
 //
 //	argument  seq, the marker's life in ms, keys (uint16), terms (uint16), the terms, the steps
 //	terms     the rate as it is stored, n, tick, the deepest debt, the cost (time, slack),
+//	          the start and the end of a calendar's window or else 0 and 0,
 //	          six numbers that depend on the operation, flags (byte)
 //	          for a draw: the most that may be in use (time, slack), the hold, the horizon,
 //	          the tokens to lend, and the most that may then be on loan
@@ -47,12 +48,12 @@ const (
 
 const checksumBase = 1 << 32
 
-func (script) Version() int { return 1 }
+func (script) Version() int { return 2 }
 
 // suitsScript reports whether the script may be able to decide c.
 func (c *call) suitsScript() bool {
 	for i := range c.steps {
-		if s := &c.steps[i]; s.Ahead > 0 && c.op.Draws() || s.Limit.Burst == 0 {
+		if s := &c.steps[i]; s.Ahead > 0 && c.op.Draws() || s.Limit.Burst == 0 || !s.Limit.Refills() || c.keys[i].lock != "" {
 			return false
 		}
 	}
@@ -64,6 +65,7 @@ type terms struct {
 	limit                     *engine.Limit
 	under                     *rule.Rate
 	cost, keep, hold, horizon int64
+	start, end                int64 // of the window that the store is thought to be in, for a calendar
 	receipt                   rule.Receipt
 	loan                      booking
 	op                        engine.Op
@@ -74,23 +76,25 @@ func (script) Encode(seq int64, life time.Duration, count int, jobs []*link.Job)
 	steps := make([]byte, 0, 9*max(count, len(jobs)))
 	for _, j := range jobs {
 		c := j.Task.(*call)
-		former := len(c.steps)
 		for i := range c.steps {
 			s := &c.steps[i]
-			t := terms{s.Limit, c.keys[i].under, s.Cost, s.Keep, s.Hold, s.Horizon(), s.Receipt, c.loan, c.op}
+			t := terms{s.Limit, c.keys[i].under, s.Cost, s.Keep, s.Hold, s.Horizon(), 0, 0, s.Receipt, c.loan, c.op}
+			if calendar := s.Limit.Calendar; calendar != nil {
+				t.start, t.end = calendar.Window(c.sentAt)
+			}
 			recent := max(len(known)-16, 0)
 			at := recent + slices.Index(known[recent:], t)
 			if at < recent {
 				at, known = len(known), append(known, t)
 			}
 			var formerly int
-			if c.keys[i].formerly != "" {
-				formerly, former = j.Slot(former)+1, former+1
+			if at := c.keys[i].formerAt; at > 0 {
+				formerly = j.Slot(at) + 1
 			}
 			steps = appendShorts(append(steps, byte(c.op)), len(c.steps)-1-i, at+1, j.Slot(i)+1, formerly)
 		}
 	}
-	b := rule.AppendNumbers(make([]byte, 0, 20+121*len(known)+len(steps)), seq, life.Milliseconds())
+	b := rule.AppendNumbers(make([]byte, 0, 20+137*len(known)+len(steps)), seq, life.Milliseconds())
 	b = appendShorts(b, count, len(known))
 	for i := range known {
 		b = known[i].append(b)
@@ -111,6 +115,7 @@ func (t *terms) append(b []byte) []byte {
 		r, horizon = t.under, 0 // a wait at that rate is not the step's own
 	}
 	b = r.AppendSpan(rule.AppendNumbers(r.Append(b), r.N, r.Tick/rule.Micro, r.Deepest()/rule.Micro), t.cost)
+	b = rule.AppendNumbers(b, t.start/rule.Micro, t.end/rule.Micro)
 	bound := pool(r)
 	switch {
 	case t.op == engine.Refund:

@@ -51,6 +51,7 @@ type Server struct {
 	copies   copies
 	census   census
 	debts    debts
+	leases   leases
 	loans    loans
 	refusals refusals
 	rivals   rivals
@@ -66,7 +67,7 @@ func New(store link.Store, memory *engine.Engine, maxKeys int, events Events) *S
 	s.buckets.Store(new([]*bucket))
 	s.spareCalls.New = func() any { return new(call) }
 	s.debts.most = min(maxKeys, maxDebts)
-	s.listener = link.Listener{Changed: s.linkChanged, Waiting: s.hasDebts}
+	s.listener = link.Listener{Changed: s.linkChanged, Waiting: func() bool { return s.hasDebts() || s.leases.count.Load() > 0 }}
 	s.link.UseScript(script{})
 	s.link.Listen(&s.listener)
 	return s
@@ -86,6 +87,9 @@ type bucket struct {
 	servers atomic.Int64 // that use it, or 0 if that is not known
 	mark    filter       // stands for its owner in the census
 }
+
+// The marks that go before a bucket's owner in the names of what is not a count that refills.
+const slidingMark, inFlightMark, lockMark = "~", "=", "^"
 
 // Declare adds a bucket. Buckets come in the order of their indexes.
 func (s *Server) Declare(settings BucketSettings) {
@@ -167,6 +171,8 @@ type call struct {
 	convert    bool // a Peek that puts its keys under their limits, for the end of a refused chain
 	background bool // a write-back, or a dealing in loans: it changes no limit and never falls back
 
+	sentAt int64 // the store's time as far as it is known, for a call that needs a calendar's window
+
 	loan booking // for a call of one step that borrows tokens, or settles a loan
 
 	at []int // for a piece of another call: the index there of each step
@@ -182,6 +188,11 @@ type call struct {
 // A storedKey is what a step needs in the store.
 type storedKey struct {
 	name, formerly string
+	lock           string // the name of the key's lock, if the call needs that
+
+	// formerAt and lockAt are the indexes of those names in the call's job, or 0 if they are not in it.
+	formerAt, lockAt int
+	lockValue        []byte // see Server.readLocks
 
 	// These are for a key that has a rival; see rivals.go.
 	mayYield bool
@@ -217,8 +228,18 @@ func (s *Server) newCall(op engine.Op, steps []engine.Step) *call {
 		if i == 0 || step.Key != steps[i-1].Key || step.Joined != steps[i-1].Joined {
 			digest = s.link.Digest(key.Of(step.Key, step.Joined))
 		}
-		if c.keys[i].name = s.link.Name(b.Owner, digest); b.Formerly != "" && !s.link.IsOwned(b.Formerly) {
-			c.keys[i].formerly = s.link.Name(b.Formerly, digest)
+		switch k := &c.keys[i]; step.Limit.Kind {
+		case rule.Sliding:
+			k.name = s.link.Name(slidingMark+b.Owner, digest)
+		case rule.InFlight:
+			k.name = s.link.Name(inFlightMark+b.Owner, digest)
+		default:
+			if k.name = s.link.Name(b.Owner, digest); b.Formerly != "" && !s.link.IsOwned(b.Formerly) {
+				k.formerly = s.link.Name(b.Formerly, digest)
+			}
+		}
+		if step.Limit.Bucket.Lockout != nil && op.HeedsLocks() {
+			c.keys[i].lock = s.link.Name(lockMark+b.Owner, digest)
 		}
 	}
 	return c
@@ -260,6 +281,7 @@ func (s *Server) linkChanged() {
 	if s.link.Outage() == nil {
 		s.memory.AskAgain()
 	}
+	s.renewLeases()
 	s.payDebts()
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/link"
+	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
 // payBatch is how many keys are paid for at a time, which is all that a live call may have to wait behind.
@@ -106,11 +107,12 @@ func (s *Server) pay(batch []*debt, paid chan struct{}) {
 	var failed error
 	for _, d := range batch {
 		c, err := s.chargeFor(d)
-		if failed = cmp.Or(failed, err); c.steps[0].Cost > 0 {
+		if failed = cmp.Or(failed, err); c.steps[0].Cost > 0 || len(c.steps) > 1 {
 			charges = append(charges, c)
 		}
 	}
 	failed = cmp.Or(s.runAll(context.Background(), charges), failed)
+	s.payLocks(batch)
 	for _, d := range batch {
 		for _, r := range d.refunds {
 			if c := s.refundFor(d, r, failed != nil); c != nil {
@@ -146,19 +148,34 @@ func (d *debt) writeBack(op engine.Op, step engine.Step, busyUntil int64) *call 
 // chargeFor returns the call that charges for d. Use that is still in doubt is recorded again, and gives an error.
 func (s *Server) chargeFor(d *debt) (_ *call, failed error) {
 	now := s.storeTime()
-	tokens := d.tokens + d.used.owed(now)
+	c := d.writeBack(engine.Charge, engine.Step{Limit: d.limit, Cost: d.tokens}, d.used.from)
+	c.addUse(&d.used, now)
 	for _, u := range d.doubts {
 		switch fate, err := s.link.Resolve(context.Background(), u.doubt); {
 		case err != nil:
 			failed = err
-			s.recordDebts(d.writeBack(engine.Charge, engine.Step{Limit: d.limit, Cost: u.owed(now)}, u.from), u.doubt)
+			again := d.writeBack(engine.Charge, engine.Step{Limit: d.limit}, u.from)
+			again.addUse(&u.use, now)
+			s.recordDebts(again, u.doubt)
 		case fate == link.Void:
-			tokens += u.owed(now)
+			c.addUse(&u.use, now)
 		case fate == link.Unknown:
 			s.debts.leftOutAt.Store(max(s.debts.leftOutAt.Load(), u.at))
 		}
 	}
-	return d.writeBack(engine.Charge, engine.Step{Limit: d.limit, Cost: tokens}, d.used.from), failed
+	return c, failed
+}
+
+// addUse adds what u still owes to a write-back. Each lot of a sliding window is a step of its own.
+func (c *call) addUse(u *use, now rule.Time) {
+	if u.limit == nil || u.limit.Kind != rule.Sliding {
+		c.steps[0].Cost += u.owed(now)
+		return
+	}
+	level := u.level(now)
+	for _, lot := range level.AppendLots(nil) {
+		c.add(engine.Step{Limit: c.steps[0].Limit, Hash: c.steps[0].Hash, Cost: lot.Tokens, Receipt: rule.Receipt{Until: lot.Until}}, c.keys[0])
+	}
 }
 
 // refundFor returns the call that makes a refund of d, or nil if none is due now. A refund

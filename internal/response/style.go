@@ -92,6 +92,16 @@ func (l *Limit) Init(s *Style, bucket string, count, window, burst int64) {
 	}
 }
 
+// InitPlaces makes l the limit of that many calls in flight. Its window is the wait that a refusal states.
+func (l *Limit) InitPlaces(s *Style, bucket string, places int64) {
+	if l.Init(s, bucket, places, 1, places); s == IETF {
+		l.policy = field.DraftPolicy(l.name, places, field.Absent)
+	}
+	if l.policy != "" {
+		l.policy += field.InFlightUnit
+	}
+}
+
 // A listing is a RateLimit-Policy before and after one item was added to it, and the
 // name that the item has there in the IETF style.
 type listing struct{ before, after, name string }

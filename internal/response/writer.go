@@ -26,6 +26,8 @@ type Writer struct {
 	// returns false it has answered the request, and the handler's output is dropped.
 	OnStatus func(status int) bool
 
+	after atomic.Pointer[cleanUp] // the latest; handlerDone once they have run
+
 	committed, dropping, hijacked bool
 	exposed                       atomic.Bool // the handler could reach the header map, so it needs checking
 }
@@ -43,6 +45,41 @@ func Wrap(w http.ResponseWriter, by *Reporter) (*Writer, http.ResponseWriter) {
 		return res, hijacker{res}
 	}
 	return res, res
+}
+
+// A cleanUp is something to do once a handler has returned.
+type cleanUp struct {
+	do      func()
+	earlier *cleanUp
+}
+
+var handlerDone = new(cleanUp)
+
+// Serving returns the nearest Writer that w is or wraps, if its handler is still running, or else nil.
+func Serving(w http.ResponseWriter) *Writer {
+	if res := writerOf(w); res != nil && res.after.Load() != handlerDone {
+		return res
+	}
+	return nil
+}
+
+// AfterHandler has do called by [Writer.Finish]. It reports false if it is too late for that.
+func (w *Writer) AfterHandler(do func()) bool {
+	for next := (&cleanUp{do: do}); ; {
+		if next.earlier = w.after.Load(); next.earlier == handlerDone {
+			return false
+		}
+		if w.after.CompareAndSwap(next.earlier, next) {
+			return true
+		}
+	}
+}
+
+// Finish must be deferred by each middleware that wraps a writer.
+func (w *Writer) Finish() {
+	for c := w.after.Swap(handlerDone); c != nil; c = c.earlier {
+		c.do()
+	}
 }
 
 // ReportFor returns the report that middleware around w keeps in by's style, or else a new one.

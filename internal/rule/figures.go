@@ -12,15 +12,22 @@ type Figures struct {
 	// used, it is the time until the window ends.
 	Reset int64
 
-	at    int64 // when Reset counts from, on the limit's clock
-	slack int64 // Reset was rounded up by slack/N of a tick
+	// at is when Reset counts from, on the limit's clock. In a sliding window it is the time of the draw.
+	at int64
+
+	// Reset was rounded up by slack/N of a tick. The other kinds of limit keep something else
+	// here: a calendar the end of the window, a sliding window the time until its next token,
+	// and calls in flight the draw's claim.
+	slack int64
 }
 
 // Read sets f to the figures of l, for a call that took the given tokens.
 func (f *Figures) Read(l *Level, taken int64) {
 	limit := l.limit
-	f.Used, f.Taken, f.at, f.slack = l.Used(), taken, limit.time(l.Now)-l.Now.Lag, l.used.slack
+	f.Used, f.Taken, f.at, f.slack = l.rate.whole(l.used), taken, limit.time(l.Now)-l.Now.Lag, l.used.slack
 	switch {
+	case limit.Kind != Even:
+		f.readOtherwise(l)
 	case l.rate != limit:
 		f.Reset, f.slack = l.waitPastHandover(limit.Burst), 0
 	case limit.Window:
@@ -28,6 +35,29 @@ func (f *Figures) Read(l *Level, taken int64) {
 	default:
 		f.Reset = l.timeFor(l.used.ticks)
 	}
+}
+
+// readOtherwise is the rest of Read for a limit that is not [Even].
+func (f *Figures) readOtherwise(l *Level) {
+	switch burst := l.limit.Burst; {
+	case l.limit.Kind == ByCalendar:
+		f.Reset, f.slack = l.untilWindowsEnd(max(l.used.ticks, 1)), l.windowEnd()
+		if l.lots != "" {
+			f.Used, f.Reset = l.Used(), l.Wait(burst)
+		}
+	case f.Used == 0:
+		f.Reset = 0
+	case l.limit.Kind == Sliding:
+		f.Reset, f.at, f.slack = l.start-f.at, l.Now.Mono-l.into, l.backAt(max(f.Used-burst, 0)+1)-f.at
+	default:
+		f.Reset = placeWait
+	}
+}
+
+// WindowLength returns the length of the calendar's window that f were read in.
+func (f *Figures) WindowLength(limit *Rate) int64 {
+	start, end := limit.Calendar.Window(f.slack - 1)
+	return end - start
 }
 
 // Remaining returns the whole tokens that are left, never below 0.
@@ -43,8 +73,15 @@ func (f *Figures) UntilFull() int64 {
 
 // UntilNext returns the time until one more token is available, or 0 if all are.
 func (f *Figures) UntilNext(limit *Rate) int64 {
-	if f.Used == 0 {
+	switch {
+	case f.Used == 0:
 		return 0
+	case limit.Kind == Sliding:
+		return f.slack
+	case limit.Kind == ByCalendar && f.Used > limit.N:
+		return min(limit.Calendar.later(f.slack-1, max(f.Used-limit.Burst, 0)/limit.N)-f.at, f.Reset)
+	case limit.Kind != Even:
+		return f.Reset
 	}
 	return f.untilUsed(limit, limit.span(min(f.Used, limit.Burst)-1, 0))
 }
@@ -54,8 +91,13 @@ func (f *Figures) untilUsed(limit *Rate, most span) int64 {
 	return max(f.Reset+span{0, f.slack}.over(most)*limit.Tick, 0)
 }
 
-// Refunded returns the figures that the key would have had without the call.
+// Refunded returns the figures that the key would have had without the call. Unless the
+// limit is [Even], their Reset may be too late.
 func (f Figures) Refunded(limit *Rate) Figures {
+	if limit.Kind != Even {
+		f.Used, f.Taken = max(f.Used-f.Taken, 0), 0
+		return f
+	}
 	taken := limit.span(f.Taken, 0)
 	if f.Used = max(f.Used-f.Taken, 0); f.Used > 0 || !limit.Window {
 		f.Reset = f.untilUsed(limit, taken)
@@ -98,36 +140,49 @@ func (r Receipt) Covers(limit *Rate, now Time) int64 {
 	switch {
 	case t < r.From || t >= r.Until:
 		return 0
-	case limit.Window || r.Until == Unconditional.Until:
+	case limit.Window || !limit.Refills() || r.Until == Unconditional.Until:
 		return MaxTokens
 	}
-	whole, part := limit.tokens(limit.used(r.Until-t, r.Slack))
-	return whole + min(part, 1)
+	return limit.whole(limit.used(r.Until-t, r.Slack))
 }
 
 // Receipt returns the receipt of the draw that left the key with f.
 func (f *Figures) Receipt(limit *Rate) Receipt {
 	lasts := f.Reset
-	if limit.Window {
+	switch {
+	case limit.Kind == ByCalendar:
+		return Receipt{From: f.at - ShortStep, Until: f.slack}
+	case limit.Kind == Sliding:
+		return Receipt{From: f.at - 2*ShortStep, Until: f.at + limit.Period} // at leaves out the lag
+	case limit.Kind == InFlight:
+		return ClaimReceipt(f.slack)
+	case limit.Window:
 		lasts = (lasts-1)%limit.Tick + 1
 	}
 	return Receipt{From: f.at - ShortStep, Until: f.at + lasts, Slack: f.slack}
+}
+
+// Honours reports whether a receipt of a draw under old means the same under r.
+func (r *Rate) Honours(old *Rate) bool {
+	return !r.Refills() || r.Kind == ByCalendar && old.Kind == ByCalendar && r.Period == old.Period || *r == *old
 }
 
 // Refundable bounds a refund when the key's limit has changed since the draw, from old to
 // that of l. It is not known when the change came. So Refundable works out how many whole
 // tokens would still be in use under each of the two limits, and returns the lesser.
 func (f *Figures) Refundable(old *Rate, l *Level) int64 {
-	still := func(s State) int64 {
-		whole, _ := s.Rate.tokens(s.used(s.Rate.time(l.Now)))
-		return whole
-	}
 	receipt, now := f.Receipt(old), old.time(l.Now)
 	if now < receipt.From || now >= receipt.Until {
 		return 0
 	}
+	underOld := f.Used // for as long as a calendar's receipt holds
+	if old.Kind == Even {
+		underOld, _ = old.tokens(old.used(f.at+f.Reset-now, f.slack))
+	}
 	var since Level // the key, had the new limit applied from the draw on
 	since.Load(State{}, l.limit, l.Now.Add(min(f.at-now, 0)))
 	since.Take(f.Used, 0)
-	return min(still(State{Full: f.at + f.Reset, Slack: f.slack, Rate: old}), still(since.State()))
+	since.Load(since.State(), l.limit, l.Now)
+	underNew, _ := l.limit.tokens(since.used)
+	return min(underOld, underNew)
 }

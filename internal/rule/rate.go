@@ -14,16 +14,33 @@ const (
 	maxDebt = 120 * Year
 )
 
+// A Kind says which rule a [Rate] follows.
+type Kind uint8
+
+// The kinds. The first two are one family: a key can go from either to the other.
+const (
+	Even       Kind = iota // continuous refill, or fixed windows that are all as long
+	ByCalendar             // see calendarlevel.go
+	Sliding                // see sliding.go
+	InFlight               // see inflight.go
+	locked                 // not a limit: the state of a [Lock]
+)
+
 // A Rate is a limit prepared for arithmetic: N tokens come back every D ticks, up
 // to Burst. It does not change once made.
 type Rate struct {
 	N, D, Burst int64
 	Tick        int64 // in nanoseconds
 	Window      bool  // each tick is a window of the wall clock
+	Kind        Kind
 
 	one, allButOne span    // the spans that a draw of one token needs
 	deepest        int64   // the most ticks that a key can owe
 	perBurst       float64 // 1 / (Burst * D)
+
+	Period   int64     // the time of D ticks, or else that of a calendar or a sliding window
+	Calendar *Calendar // see [Rate.On]
+	shared   *Rate     // see [Rate.Shared]
 }
 
 // NewRate returns the rate of count tokens a period. Count and burst are at most
@@ -34,7 +51,7 @@ func NewRate(count, period, burst int64, window bool, resolution int64) Rate {
 		g := GCD(r.N, period/resolution)
 		r.N, r.D, r.Tick = r.N/g, period/resolution/g, resolution
 	}
-	r.perBurst = 1 / (float64(max(burst, 1)) * float64(r.D))
+	r.Period, r.perBurst = r.D*r.Tick, 1/(float64(max(burst, 1))*float64(r.D))
 	r.deepest = maxDebt / r.Tick
 	r.deepest = r.span(MaxTokens, 0).ticks
 	r.one, r.allButOne = r.span(1, 0), r.span(max(burst-1, 0), 0)
@@ -49,24 +66,49 @@ func GCD(a, b int64) int64 {
 	return a
 }
 
-// FillTime returns how long an empty key takes to get all of its tokens back.
-func (r *Rate) FillTime() int64 { return r.Span(r.Burst) }
+// Refills reports whether r is of the family of continuous limits and windows.
+func (r *Rate) Refills() bool { return r.Kind <= ByCalendar }
+
+// FillTime returns how long an empty key takes to get all of its tokens back. It is next
+// to nothing for calls in flight.
+func (r *Rate) FillTime() int64 {
+	if !r.Refills() {
+		return r.Period
+	}
+	return r.Span(r.Burst)
+}
 
 // Deepest returns the longest that a key in debt can take to get all of its tokens back.
 func (r *Rate) Deepest() int64 { return r.deepest * r.Tick }
 
 // MaxHold returns the longest wait whose tokens can still be recorded as a debt.
-func (r *Rate) MaxHold() int64 { return max(r.deepest-r.span(r.Burst, 0).ticks-1, 0) * r.Tick }
+func (r *Rate) MaxHold() int64 {
+	if !r.Refills() { // a held call reserves nothing
+		return 100 * Year
+	}
+	return max(r.deepest-r.span(r.Burst, 0).ticks-1, 0) * r.tickTime()
+}
+
+// tickTime returns about how long a tick really is.
+func (r *Rate) tickTime() int64 {
+	if r.Kind == ByCalendar {
+		return r.Period
+	}
+	return r.Tick
+}
 
 // time returns now on the clock that r runs on.
 func (r *Rate) time(now Time) int64 {
-	if r.Window {
+	switch {
+	case !r.Window:
+		return now.Mono
+	case r.Kind == Even:
 		return now.Steady
 	}
-	return now.Mono
+	return now.Steady - now.Skew
 }
 
-// clock returns now on the clock that r runs on, and how long ago the current tick began.
+// clock returns now on the clock that r runs on, and how long ago the current tick began. It is not for a calendar.
 func (r *Rate) clock(now *Time) (t, into int64) {
 	if r.Tick == 1 {
 		return now.Mono, 0
@@ -83,14 +125,14 @@ func (r *Rate) clock(now *Time) (t, into int64) {
 
 // Outranks reports whether r refills in the same way as o, and is faster, or as fast with a larger burst.
 func (r *Rate) Outranks(o *Rate) bool {
-	return r.Tick == o.Tick && (r.fasterThan(o) || !o.fasterThan(r) && r.Burst > o.Burst)
+	return r.Kind == Even && r.Tick == o.Tick && (r.fasterThan(o) || !o.fasterThan(r) && r.Burst > o.Burst)
 }
 
 // Span returns the time that tokens take to come back.
 func (r *Rate) Span(tokens int64) int64 { return r.span(tokens, 0).ticks * r.Tick }
 
 func (r *Rate) fasterThan(o *Rate) bool {
-	rHi, rLo := bits.Mul64(uint64(r.N), uint64(o.D*o.Tick))
-	oHi, oLo := bits.Mul64(uint64(o.N), uint64(r.D*r.Tick))
+	rHi, rLo := bits.Mul64(uint64(r.N), uint64(o.Period))
+	oHi, oLo := bits.Mul64(uint64(o.N), uint64(r.Period))
 	return rHi > oHi || rHi == oHi && rLo > oLo
 }

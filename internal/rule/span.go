@@ -44,6 +44,12 @@ func (r *Rate) tokens(s span) (whole, part int64) {
 	return int64(q), int64(rem)
 }
 
+// whole returns the tokens of s, rounded up.
+func (r *Rate) whole(s span) int64 {
+	whole, part := r.tokens(s)
+	return whole + min(part, 1)
+}
+
 // convert returns the tokens of s as a span of another rate, rounded up.
 func (r *Rate) convert(s span, to *Rate) span {
 	whole, part := r.tokens(s)

@@ -9,6 +9,9 @@ type State struct {
 	// has used more than the burst of a lowered limit: the excess then comes back at
 	// the old Rate, and Next takes over when it has.
 	Rate, Next *Rate
+
+	// Lots are tokens that come back at times of their own, in a sliding window or under a calendar.
+	Lots Lots
 }
 
 // Limit returns the last limit that s was counted under, or nil for the zero State.
@@ -52,7 +55,7 @@ func (s State) current(now Time) State {
 
 // IsFull reports whether all of the key's tokens are back, so that s need not be kept.
 func (s State) IsFull(now Time) bool {
-	if s.Next != nil {
+	if s.Next != nil || s.Lots != "" {
 		return s.Share(now) == 0
 	}
 	return s.Full <= s.Rate.time(now)
@@ -66,8 +69,24 @@ func (s State) Share(now Time) float64 {
 			return 2
 		}
 	}
-	r := s.Rate
-	used := s.used(r.time(now))
+	r, t := s.Rate, s.Rate.time(now)
+	used := s.used(t)
+	switch r.Kind {
+	case ByCalendar:
+		if s.Lots != "" {
+			used = r.add(used, r.span(s.carried(t).Tokens, 0))
+		}
+	case Sliding:
+		var l Level
+		l.Load(s, r, now)
+		used = l.used
+	case locked: // those that are locked now are forgotten last
+		if s.Full-r.Period > t {
+			return 2
+		}
+		return float64(max(s.Full-t, 0)) / float64(2*r.Period)
+	default:
+	}
 	share := (float64(used.ticks)*float64(r.N) - float64(used.slack)) * r.perBurst
 	if used.over(r.allButOne) > 0 {
 		share++
@@ -77,7 +96,10 @@ func (s State) Share(now Time) float64 {
 
 // Shift returns s on a clock whose Mono is ahead by d. Fixed windows do not run on Mono.
 func (s State) Shift(d int64) State {
-	if !s.Rate.Window {
+	switch r := s.Rate; {
+	case r.Kind == Sliding:
+		return s.shiftSliding(d)
+	case r.Kind == Even && !r.Window:
 		s.Full += d
 	}
 	return s

@@ -31,10 +31,29 @@ type Record struct {
 	Stale bool
 }
 
+// StoreTime returns the time of a store whose clock shows the given Unix time.
+func StoreTime(clock int64) Time { return Time{Mono: clock, Steady: clock} }
+
+// follow sets r.Now for a value that was written at the given time. If the store's clock has
+// stepped far back since, it returns by how much the value's times must move back.
+func (r *Record) follow(written int64) (back int64) {
+	if back = written - r.Now.Mono; back > ShortStep {
+		r.Stale = true
+		return back
+	}
+	if back > 0 {
+		r.Now = Time{Mono: written, Steady: written, Lag: back}
+	}
+	return 0
+}
+
 // Decode reads a stored value when the store's clock shows the given Unix time. Any of its
-// rates that equals limit is limit itself. A value that is not valid counts as none.
+// rates that equals limit is the one that limit's own states have. A value that is not valid counts as none.
 func Decode(value []byte, limit *Rate, clock int64) Record {
-	none := Record{Now: Time{Mono: clock, Steady: clock}}
+	if limit.Kind == Sliding {
+		return decodeSliding(value, limit, clock)
+	}
+	none := Record{Now: StoreTime(clock)}
 	extra := len(value) - PlainSize
 	if extra != 0 && extra != LoansSize && extra != rateSize && extra != LoansSize+rateSize {
 		return none
@@ -51,10 +70,10 @@ func Decode(value []byte, limit *Rate, clock int64) Record {
 	if !d.ok || slack >= r.State.Rate.N || full-max(written, clock) > (r.State.Rate.deepest+1)*r.State.Rate.Tick {
 		return none
 	}
-	if back := written - clock; back > ShortStep {
-		r.State.Full, r.Stale = full-back, true
-	} else if back > 0 {
-		r.Now = Time{Mono: written, Steady: written, Lag: back}
+	if back := r.follow(written); r.State.Rate.Kind == Even {
+		r.State.Full -= back
+	} else if lot := r.Loans; lot.Second*second > written { // see Encode
+		r.State.Lots, r.Loans = Lots("").with(Lot{(lot.Second-1)*second + min(lot.Before, 1e6)*Micro, lot.Lent}), Loans{}
 	}
 	return r
 }
@@ -78,10 +97,15 @@ func (d *decoder) rate(limit *Rate) *Rate {
 	const longest = 366 * 24 * 3600 * 1e6 // period, in microseconds
 	n, ticks, tick, burst := d.whole(1, 1e12), d.whole(1, longest), d.whole(1, longest), d.whole(1, 1e12)
 	if n == limit.N && ticks == limit.D && tick*Micro == limit.Tick && burst == limit.Burst {
-		return limit
+		return limit.Shared()
 	}
 	if d.ok = d.ok && min(ticks, tick) == 1; !d.ok {
 		return limit
+	}
+	for _, period := range [...]int64{Day, Week, Month} {
+		if tick*Micro == calendarTick(period) {
+			return new(NewCalendarRate(n, period, burst))
+		}
 	}
 	return new(NewRate(n, ticks*tick*Micro, burst, tick > 1, Micro))
 }
@@ -89,15 +113,27 @@ func (d *decoder) rate(limit *Rate) *Rate {
 // Encode returns the value to store for l, and how long to keep it: until a second after
 // all of its tokens are back, or a little longer.
 func Encode(l *Level, loans Loans) ([]byte, time.Duration) {
+	life := keepFor(l.Wait(l.limit.Burst))
+	if l.limit.Kind == Sliding {
+		return encodeSliding(l), life
+	}
 	s := l.State()
 	b := s.Rate.Append(AppendNumbers(make([]byte, 0, PlainSize), s.Full/Micro, s.Slack, l.Now.Mono/Micro))
+	if lot := s.Lots.first(); lot.Tokens > 0 { // it takes the room of the loans, with a second that is yet to come
+		loans = Loans{Second: lot.Until/second + 1, Lent: lot.Tokens, Before: lot.Until % second / Micro}
+	}
 	if loans.Open() > 0 {
 		b = AppendNumbers(b, loans.Second, loans.Lent, loans.Before)
 	}
 	if s.Next != nil {
 		b = s.Next.Append(b)
 	}
-	return b, (time.Duration(l.Wait(l.limit.Burst)) + 2*time.Second - 1).Truncate(time.Second)
+	return b, life
+}
+
+// keepFor returns how long to keep a value that matters for d nanoseconds.
+func keepFor(d int64) time.Duration {
+	return (time.Duration(d) + 2*time.Second - 1).Truncate(time.Second)
 }
 
 // Append appends r as a stored value has it.
@@ -130,19 +166,19 @@ func (l Loans) Open() int64 { return l.Lent + l.Before }
 
 // At returns l at the given Unix time.
 func (l Loans) At(now int64) Loans {
-	switch second := now / int64(time.Second); second {
+	switch now /= second; now {
 	case l.Second:
 		return l
 	case l.Second + 1:
-		return Loans{Second: second, Before: l.Lent}
+		return Loans{Second: now, Before: l.Lent}
 	default:
-		return Loans{Second: second}
+		return Loans{Second: now}
 	}
 }
 
 // Settle takes a loan that was made at the given Unix time off the books, if it is still on them.
 func (l *Loans) Settle(madeAt, tokens int64) {
-	switch madeAt / int64(time.Second) {
+	switch madeAt / second {
 	case l.Second:
 		l.Lent = max(l.Lent-tokens, 0)
 	case l.Second - 1:

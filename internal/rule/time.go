@@ -4,7 +4,8 @@
 // What a key has used is held as the time that it takes to come back: a whole
 // number of ticks, less a fraction. For a continuous limit a tick is the store's
 // smallest step of time, and for a fixed window it is the whole period. So one
-// rule serves both.
+// rule serves both. Calendar windows, sliding windows, calls in flight and lockouts
+// each have a file of their own.
 package rule
 
 import "time"

@@ -43,6 +43,15 @@ func NewLocks(maxKeys int) Locks {
 // MaxKeys returns the most keys that each table holds.
 func (l *Locks) MaxKeys() int { return l.maxKeys }
 
+// Shards returns how many shards each table has.
+func (l *Locks) Shards() int { return l.shards }
+
+// Len returns how many locks there are.
+func (l *Locks) Len() int { return len(l.stripes) }
+
+// Index returns the number of the lock of the key with this hash.
+func (l *Locks) Index(hash uint64) int { return int(l.shardOf(hash) % maxStripes) }
+
 // Of returns the lock of the key with this hash.
 func (l *Locks) Of(hash uint64) Stripes { return 1 << (l.shardOf(hash) % maxStripes) }
 

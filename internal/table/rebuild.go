@@ -44,7 +44,7 @@ func (s *shard) tidy(now rule.Time) {
 	}
 	if live := s.live(s.slots, now); size(live) < len(s.slots)/2 {
 		s.rebuild(live, rankFull, now)
-		s.dropUnusedRates()
+		s.dropUnusedRefs()
 	}
 }
 
@@ -106,6 +106,8 @@ func (s *shard) rebuild(live int, cut uint64, now rule.Time) {
 			if cut == rankFull && !s.state(&sl).IsFull(now) || cut > rankFull && s.rank(&sl, now) > cut {
 				*s.find(sl.hash) = sl
 				s.count++
+			} else {
+				s.dropLots(&sl)
 			}
 		}
 	}

@@ -15,15 +15,24 @@ import (
 // tidyRound is the time in which calls look once at each shard, to see whether it can shrink.
 const tidyRound = int64(2 * time.Second)
 
+// An Owner hears of a table's upkeep. It is called with no lock held.
+type Owner interface {
+	// Forgot says that the table has forgotten keys to stay within its bound.
+	Forgot(keys int, now rule.Time)
+
+	// Tidied says that it was the turn of shard n, so that the owner can tidy up at the same pace.
+	Tidied(n int, now rule.Time)
+}
+
 // A Table is the keys of one bucket. It allocates a shard when that gets its first key.
 type Table struct {
 	// These must be set before the first use.
-	Locks  *Locks
-	Forgot func(keys int, now rule.Time) // called with no lock held
+	Locks *Locks
+	Owner Owner
 
 	upkeepAt  atomic.Int64 // the Mono from which Upkeep has work to do
 	tidiedTo  atomic.Int64 // the Mono at which the next shard is due for a tidy
-	forgotten atomic.Int64 // keys that Forgot has not been told of
+	forgotten atomic.Int64 // keys that the owner has not been told of
 
 	// Shard n is (*stripes[n % maxStripes])[n / maxStripes], under the lock of that stripe.
 	stripes [maxStripes]*[]*shard
@@ -35,48 +44,68 @@ type Cursor struct{ slot *slot }
 
 // Load sets level to that of a key under limit. The caller holds the key's lock.
 func (t *Table) Load(hash uint64, level *rule.Level, limit *rule.Rate, now *rule.Time) Cursor {
-	level.Start(limit, now)
-	s := t.shard(t.Locks.shardOf(hash))
-	if s == nil {
-		return Cursor{}
+	var state rule.State
+	if s := t.shard(t.Locks.shardOf(hash)); s != nil {
+		if sl := s.find(hash | 1); sl.hash != 0 {
+			if r := &s.refs[sl.index()]; r.rate == limit && r.next == nil && limit.Kind == rule.Even {
+				level.Start(limit, now)
+				level.Resume(sl.full, sl.slack())
+				return Cursor{sl}
+			}
+			state = s.state(sl)
+		}
 	}
-	sl := s.find(hash | 1)
-	if sl.hash == 0 {
-		return Cursor{}
-	}
-	if s.rates[sl.index()] != (rates{rate: limit}) {
-		level.CarryOver(s.state(sl))
-		return Cursor{}
-	}
-	level.Resume(sl.full, sl.slack())
-	return Cursor{sl}
+	level.Load(state, limit, *now)
+	return Cursor{}
 }
 
 // Save stores the level of a key that the caller has loaded, and whose lock it still
 // holds. It reports whether the caller must call Upkeep once it holds no lock.
 func (t *Table) Save(hash uint64, level *rule.Level, at Cursor) (upkeep bool) {
-	switch state, sl := level.State(), at.slot; {
-	case sl == nil || sl.hash != hash|1 || state.Next != nil: // the key is new, has moved since Load, or needs other rates
-		t.insert(hash, level)
-	case sl.full != state.Full || sl.slack() != state.Slack: // a needless write would take the cache line from other cores
-		sl.set(state, sl.index())
+	full, slack, alone := level.Numbers()
+	switch sl := at.slot; {
+	case sl == nil || sl.hash != hash|1 || !alone: // the key is new, has moved since Load, or needs other refs
+		if level.Limit().Burst > 0 {
+			t.Put(hash, level.State(), level.IsFull(), &level.Now)
+		}
+	case sl.full != full || sl.slack() != slack: // a needless write would take the cache line from other cores
+		sl.set(full, slack, sl.index())
 	}
-	return level.Now.Mono >= t.upkeepAt.Load()
+	return t.NeedsUpkeep(&level.Now)
 }
 
-func (t *Table) insert(hash uint64, level *rule.Level) {
+// NeedsUpkeep reports whether the caller must call Upkeep once it holds no lock.
+func (t *Table) NeedsUpkeep(now *rule.Time) bool { return now.Mono >= t.upkeepAt.Load() }
+
+// Get returns the state of a key, or the zero State. The caller holds the key's lock.
+func (t *Table) Get(hash uint64) rule.State {
+	if s := t.shard(t.Locks.shardOf(hash)); s != nil {
+		if sl := s.find(hash | 1); sl.hash != 0 {
+			return s.state(sl)
+		}
+	}
+	return rule.State{}
+}
+
+// Put stores the state of a key, whose lock the caller holds. A new key is left out if its state is full.
+func (t *Table) Put(hash uint64, state rule.State, full bool, now *rule.Time) {
 	n := t.Locks.shardOf(hash)
 	s := t.shard(n)
-	if level.Limit().Burst == 0 || level.IsFull() && (s == nil || s.find(hash|1).hash == 0) {
+	if full && (s == nil || s.find(hash|1).hash == 0) {
 		return
 	}
 	if s == nil {
 		s = t.addShard(n)
 	}
-	if forgotten := s.insert(hash|1, level.State(), level.Now); forgotten > 0 {
-		t.forgotten.Add(int64(forgotten))
-		t.upkeepAt.Store(0)
+	if forgotten := s.insert(hash|1, &state, now); forgotten > 0 {
+		t.NoteForgotten(forgotten)
 	}
+}
+
+// NoteForgotten has the next Upkeep tell the owner of keys that were forgotten.
+func (t *Table) NoteForgotten(keys int) {
+	t.forgotten.Add(int64(keys))
+	t.upkeepAt.Store(0)
 }
 
 func (t *Table) shard(n uint) *shard {
@@ -123,12 +152,14 @@ func (t *Table) Upkeep(now rule.Time) {
 	round := pause * int64(t.Locks.shards)
 	due := before + max(now.Mono-before-round, 0)/round*round
 	if due <= now.Mono && t.tidiedTo.CompareAndSwap(before, due+pause) {
-		t.withShard(uint(due%round/pause), now, (*shard).tidy)
+		n := due % round / pause
+		t.withShard(uint(n), now, (*shard).tidy)
+		t.Owner.Tidied(int(n), now)
 	}
 	t.upkeepAt.Store(t.tidiedTo.Load())
 	if t.forgotten.Load() > 0 {
 		if keys := t.forgotten.Swap(0); keys > 0 {
-			t.Forgot(int(keys), now)
+			t.Owner.Forgot(int(keys), now)
 		}
 	}
 }

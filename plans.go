@@ -1,0 +1,85 @@
+package ratelimit
+
+import (
+	"math/bits"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/intern"
+	"github.com/ratelimit/ratelimit/internal/rule"
+)
+
+// Under returns d with a limit of its own, such as the plan in the caller's database row.
+// That replaces the bucket's limit for this draw, but gives way to an override. What the key
+// has used stays used when its limit changes, so pass the limit with each draw for the key,
+// also to [Limiter.Peek] and [Limiter.Charge].
+//
+// A limit that is not valid, or is not of the bucket's family, makes the call an error. Each
+// limit takes memory only while it is in use.
+func (d Draw) Under(limit Limit) Draw {
+	if o := d.opts; o != nil && o.bucket.limiter != nil {
+		d.opts = o.under(&limit)
+	}
+	return d
+}
+
+// A plan is a limit that draws bring, prepared for one bucket. A bucket keeps those that are in use.
+type plan struct {
+	opts     drawOptions // of a draw with a key of one part, and no hold or shed
+	calendar rule.Calendar
+	limit    bucketLimit
+	recent   atomic.Pointer[recentOptions] // of its other draws
+}
+
+type plans = intern.Table[Limit, plan]
+
+// under returns o with another limit.
+func (o *drawOptions) under(limit *Limit) *drawOptions {
+	b := o.bucket
+	p, err := b.planOf(limit)
+	if o == &b.onePart && err == nil {
+		return &p.opts
+	}
+	want := *o
+	if want.plan, want.fault = p, nil; err != nil {
+		want.fault = new(err)
+	}
+	return want.shared()
+}
+
+// planOf returns the plan of a limit.
+func (b *Bucket) planOf(limit *Limit) (*plan, error) {
+	hash := limit.hash()
+	if all := b.plans.Load(); all != nil {
+		if e := all.Find(hash, limit); e != nil {
+			return &e.Value, nil
+		}
+	}
+	e := &intern.Entry[Limit, plan]{Key: *limit}
+	p, l := &e.Value, b.limiter
+	if err := b.prepareIn(&p.limit, &p.calendar, e.Key); err != nil {
+		return nil, err
+	}
+	if err := b.adopt(e.Key); err != nil {
+		return nil, err
+	}
+	p.limit.Drawn, p.opts = true, drawOptions{bucket: b, limiter: l, plan: p}
+	if b.plans.Load() == nil {
+		b.plans.CompareAndSwap(nil, intern.New[Limit, plan](l.engine.Shards(), l.maxKeys))
+	}
+	return &b.plans.Load().Add(hash, e, time.Duration(l.engine.Clock.Now().Mono)).Value, nil
+}
+
+var limitSeeds = [...]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64(), rand.Uint64()}
+
+// hash is several times as fast as maphash.Comparable, which would show in the time of a draw.
+func (l *Limit) hash() uint64 {
+	mix := func(a, b uint64) uint64 {
+		hi, lo := bits.Mul64(a, b)
+		return hi ^ lo
+	}
+	amounts := mix(uint64(l.count)^limitSeeds[0], uint64(l.burst)+uint64(l.period)<<8^limitSeeds[1])
+	windows := mix(uint64(l.anchor)^limitSeeds[2], uint64(l.zone)<<32^uint64(l.traits)^limitSeeds[3])
+	return mix(amounts, windows)
+}
