@@ -8,6 +8,7 @@ package ratelimit_test
 import (
 	"context"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -50,4 +51,23 @@ func TestMiddlewareAllocatesTwice(t *testing.T) {
 			h.ServeHTTP(w, r)
 		})))
 	}
+}
+
+func TestAChainOfPlansAllocatesNothing(t *testing.T) {
+	l, berlin := ratelimit.New(stopped()), zone("Europe/Berlin")
+	second, day, month := l.Bucket("second", ratelimit.Unlimited), l.Bucket("day", ratelimit.PerDay(1)), l.Bucket("month", ratelimit.PerMonth(1), ratelimit.WarnAt(0.8))
+	ids := strings.Fields("a b c d e f g h i j k l m n o p q r s t")
+	takeForAll := func() {
+		for i, id := range ids {
+			since := noon.Add(time.Duration(i) * time.Hour)
+			d, _ := l.Take(context.Background(),
+				second.For(id).Under(ratelimit.PerSecond(1000+i)).HoldUpTo(time.Second),
+				day.For(id).Under(ratelimit.PerDay(1000).In(berlin)),
+				month.For(id).ShedBelow(0.1).Under(ratelimit.PerMonth(1000).From(since).In(berlin)))
+			if !d.Allowed {
+				t.Error("refused")
+			}
+		}
+	}
+	assert.Zero(t, testing.AllocsPerRun(100, takeForAll))
 }

@@ -250,3 +250,39 @@ func TestTheAnswerToAPanicShowsThatTheAttemptCounted(t *testing.T) {
 		w.WriteHeader(http.StatusInternalServerError)
 	})).shows(t, "2", "1", "30")
 }
+
+func TestASuccessClearsOnlyTheBucketsThatAreDeclaredSo(t *testing.T) {
+	g := newRig(t)
+	address := g.Bucket("address", ratelimit.PerHour(100))
+	account := g.Bucket("account", ratelimit.PerHour(3).SlidingWindow(), ratelimit.Lockout(time.Hour, 8*time.Hour), ratelimit.ClearOnSuccess())
+	login := g.CountAttempts(address.By(everyone))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if g.Admit(w, r, account.For()) && r.URL.Path == "/right" {
+			ratelimit.Succeeded(r.Context())
+		}
+	}))
+	wrong := func() answer { return get(login) }
+	assert.Equal(t, []int{200, 200, 200, 429}, statuses(4, wrong))
+	g.clock.Add(time.Hour)
+	assert.Equal(t, []int{200, 200}, statuses(2, wrong))
+
+	serve(login, request("GET /right", "")).shows(t, "3", "3", "0")
+	assert.Equal(t, []int{98, 3}, []int{g.left(address.For()), g.left(account.For())})
+	assert.Equal(t, []int{200, 200, 200}, statuses(3, wrong))
+	assert.Equal(t, "3600", wrong().header.Get("Retry-After"), "the first breach is forgotten too")
+}
+
+func TestTheHeadersOfALockoutShowNothingLeftUntilItEnds(t *testing.T) {
+	for style, want := range map[ratelimit.HeaderStyle]map[string]string{
+		ratelimit.HeadersX:    {"X-RateLimit-Limit": "1", "X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "1792311000", "Retry-After": "540"},
+		ratelimit.HeadersIETF: {"RateLimit-Policy": `"b";q=1;w=1`, "RateLimit": `"b";r=0;t=540`, "Retry-After": "540"},
+	} {
+		g := newRig(t, ratelimit.WithHeaders(style), ratelimit.WithRefusal(ratelimit.FlatRefusal))
+		h := g.Middleware(g.Bucket("b", ratelimit.PerSecond(1), ratelimit.Lockout(10*time.Minute, time.Hour)).By(everyone))(ok)
+		get(h)
+		assert.Equal(t, "600", get(h).header.Get("Retry-After"))
+		g.clock.Add(time.Minute)
+		a := get(h)
+		assert.Equal(t, want, a.limits())
+		assert.Contains(t, a.body, `"reason":"locked_out"`)
+	}
+}

@@ -87,3 +87,14 @@ func TestMoreThan64BucketsKeepTheirKeysApartAndAddUpTheirDraws(t *testing.T) {
 	require.Len(t, quotas, 130)
 	assert.Equal(t, []int{1, 1, 2}, []int{quotas[1].Used, quotas[65].Used, quotas[129].Used})
 }
+
+func TestABucketKeepsToTheFamilyOfItsFirstLimit(t *testing.T) {
+	b := ratelimit.New().Bucket("b", ratelimit.Unlimited)
+	sliding := ratelimit.PerHour(5).SlidingWindow()
+	require.ErrorContains(t, b.SetOverrides(map[string]ratelimit.Limit{"a": ratelimit.AtOnce(1), "b": sliding}), "not all of one family")
+	require.NoError(t, b.SetOverrides(map[string]ratelimit.Limit{"a": sliding, "b": ratelimit.Unlimited}), "an error has changed nothing")
+	require.ErrorContains(t, b.SetLimit(ratelimit.PerMonth(5)), "another family")
+	require.NoError(t, b.SetOverrides(nil))
+	require.ErrorContains(t, b.SetOverrides(map[string]ratelimit.Limit{"a": ratelimit.AtOnce(1)}), "another family")
+	require.NoError(t, b.SetLimit(sliding))
+}

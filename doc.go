@@ -26,7 +26,9 @@
 // # Where to look
 //
 //   - Near a ceiling: [Draw.ShedBelow], [Draw.HoldUpTo] and [Limiter.TakeBatch].
-//   - Logins and bad keys: [Limiter.CountAttempts], [Succeeded] and [Limiter.CountUnauthorized].
+//   - Plans and quotas: [Draw.Under], [PerMonth], [Limit.From], [Limit.In] and [WarnAt].
+//   - Other kinds of limit: [Limit.SlidingWindow] and [AtOnce].
+//   - Logins and bad keys: [Limiter.CountAttempts], [Succeeded], [Lockout] and [Limiter.CountUnauthorized].
 //   - Usage pages and headers of your own: [Decision.Quotas] and [Limiter.Decide].
 //   - Behind a proxy: [WithTrustedProxies].
 //   - While running: [Bucket.SetOverrides], [Limiter.Peek], [Limiter.Charge],

@@ -57,27 +57,18 @@ func ExampleLimiter_Middleware() {
 	// 200 6000;w=60;burst=6000;name="ip"
 }
 
-// Each plan has a limit a second and a limit a day, and one route costs 10.
+// A rule may pick the cost, and the limit of the caller's plan.
 func ExampleRule() {
 	l, mux := ratelimit.New(stopped()), ok
-	perSecond := map[string]*ratelimit.Bucket{
-		"free": l.Bucket("free-second", ratelimit.PerSecond(10)),
-		"paid": l.Bucket("paid-second", ratelimit.PerSecond(100)),
-	}
-	perDay := map[string]*ratelimit.Bucket{
-		"free": l.Bucket("free-day", ratelimit.PerDay(1000).FixedWindow()),
-		"paid": l.Bucket("paid-day", ratelimit.PerDay(100_000).FixedWindow()),
-	}
-	byPlan := func(buckets map[string]*ratelimit.Bucket) ratelimit.Rule {
-		return func(r *http.Request) ratelimit.Draw {
-			draw := buckets[planOf(r)].For(verifiedKeyID(r))
-			if r.URL.Path == "/export" {
-				return draw.Cost(10)
-			}
-			return draw
+	plans := map[string]ratelimit.Limit{"free": ratelimit.PerSecond(10), "paid": ratelimit.PerSecond(100)}
+	calls := l.Bucket("calls", plans["free"])
+	h := l.Middleware(func(r *http.Request) ratelimit.Draw {
+		draw := calls.For(verifiedKeyID(r)).Under(plans[planOf(r)])
+		if r.URL.Path == "/export" {
+			return draw.Cost(10)
 		}
-	}
-	h := l.Middleware(byPlan(perDay), byPlan(perSecond))(mux)
+		return draw
+	})(mux)
 
 	show(h, request("GET /", ""), "RateLimit-Remaining")
 	show(h, request("GET /export", ""), "RateLimit-Remaining", "Retry-After")

@@ -187,3 +187,21 @@ func TestInputPastALimitCostsLittleMemory(t *testing.T) {
 		assert.Less(t, after.TotalAlloc-before.TotalAlloc, c.most, name)
 	}
 }
+
+func TestAtTheBoundLockedKeysAreForgottenLast(t *testing.T) {
+	g := newRig(t, ratelimit.WithMaxKeys(1000))
+	b := g.Bucket("b", ratelimit.PerSecond(1), ratelimit.Lockout(time.Minute, 24*time.Hour))
+	breach := func(prefix string, keys int) {
+		for i := range keys {
+			b.Allow(prefix + strconv.Itoa(i))
+			require.False(t, b.Allow(prefix+strconv.Itoa(i)))
+		}
+	}
+	breach("earlier-", 900)
+	g.clock.Add(2 * time.Minute)
+	breach("locked-", 900)
+	flood(t, b, 20_000)
+	for i := range 900 {
+		require.Equal(t, ratelimit.LockedOut, g.take(b.For("locked-"+strconv.Itoa(i))).Reason)
+	}
+}

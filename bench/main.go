@@ -32,6 +32,8 @@ var sections = []section{
 	{"floors", floorsTable},
 	{"footprint", footprintTable},
 	{"redis", redisTable},
+	{"quotas", quotasTable},
+	{"sharedquotas", redisQuotasTable},
 	{"load", loadTable},
 	{"paths", pathsTable},
 	{"pause", pauseTable},
