@@ -75,9 +75,9 @@ func (b *Bucket) prepareIn(limit *bucketLimit, c *rule.Calendar, spec Limit) err
 
 	// Limits that differ only in their zone and anchor share the rest, so that a key need keep neither.
 	inUTC := spec
-	inUTC.zone, inUTC.anchor, inUTC.traits = 0, 0, spec.traits&^anchored
+	inUTC.traits &^= zoneBits | anchored | anchorBits
 	if inUTC != spec && b.family.Load() != 0 {
-		p, err := b.planOf(&inUTC)
+		p, err := b.planOf(inUTC)
 		if err != nil {
 			return err
 		}
@@ -89,7 +89,7 @@ func (b *Bucket) prepareIn(limit *bucketLimit, c *rule.Calendar, spec Limit) err
 		}
 	}
 	if spec.is(calendar) {
-		c.Init(int64(spec.period), spec.zone.Location(), spec.anchorTime())
+		c.Init(int64(spec.period), spec.zone().Location(), spec.anchorTime())
 	}
 	if l.server != nil {
 		l.server.Expect(b.inOutage, &limit.Rate)

@@ -109,25 +109,25 @@ type recentOptions struct {
 	made atomic.Uint32 // picks the place for the next
 }
 
-// shared returns options like want that draws can share.
-func (want *drawOptions) shared() *drawOptions {
-	if want.limiter = nil; 0 <= want.shed && want.shed <= 1 && want.fault == nil {
-		want.limiter = want.bucket.limiter
+// shared returns options like o, which is a copy that it may change, for draws to share.
+func (o *drawOptions) shared() *drawOptions {
+	if o.limiter = nil; 0 <= o.shed && o.shed <= 1 && o.fault == nil {
+		o.limiter = o.bucket.limiter
 	}
-	kept := &want.bucket.recent
-	if want.plan != nil {
-		kept = &want.plan.recent
+	kept := &o.bucket.recent
+	if o.plan != nil {
+		kept = &o.plan.recent
 	}
 	if kept.Load() == nil {
 		kept.CompareAndSwap(nil, new(recentOptions))
 	}
 	recent := kept.Load()
 	for i := range recent.all {
-		if known := recent.all[i].Load(); known != nil && *known == *want {
+		if known := recent.all[i].Load(); known != nil && *known == *o {
 			return known
 		}
 	}
-	made := new(*want)
+	made := new(*o)
 	recent.all[recent.made.Add(1)%uint32(len(recent.all))].Store(made)
 	return made
 }

@@ -21,15 +21,15 @@ import (
 // must fill within 100 years. A count of 0 refuses everything. The zero Limit is
 // not valid, and neither is a combination with no meaning, such as a sliding window with a burst.
 type Limit struct {
+	// The compiler keeps a value of up to four words in registers.
 	count, burst int
 	period       time.Duration
-	anchor       int64 // in Unix seconds, if traits has anchored
-	zone         zone.ID
 	traits       traits
 }
 
 // traits are what the methods of a Limit have asked for. [Limit.validate] says if they go together.
-type traits uint32
+// Above the flags come the zone, and then the anchor in Unix seconds.
+type traits int64
 
 const (
 	unlimited traits = 1 << iota
@@ -41,7 +41,17 @@ const (
 	inFlight
 )
 
+const (
+	zoneShift, anchorShift = 7, 7 + zone.Bits
+
+	zoneBits   traits = 1<<anchorShift - 1<<zoneShift
+	anchorBits traits = -1 << anchorShift
+)
+
 func (l Limit) is(t traits) bool { return l.traits&t != 0 }
+
+func (l Limit) zone() zone.ID { return zone.ID(l.traits << (64 - anchorShift) >> (64 - zone.Bits)) }
+func (l Limit) anchor() int64 { return int64(l.traits >> anchorShift) }
 
 // family returns sliding, inFlight, or fixed for a limit that refills. It is 0 for Unlimited.
 func (l Limit) family() traits {
@@ -114,9 +124,11 @@ func (l Limit) FixedWindow() Limit {
 // servers may differ in it.
 //
 // If a key's zone or anchor changes, what it has used counts until the window that it was used in ends.
-func (l Limit) In(loc *time.Location) Limit {
+func (l Limit) In(loc *time.Location) Limit { return l.in(zone.Of(loc)) }
+
+func (l Limit) in(id zone.ID) Limit {
 	if !l.is(unlimited) {
-		l.traits, l.zone = l.traits|fixed|calendar, zone.Of(loc)
+		l.traits = l.traits&^zoneBits | fixed | calendar | traits(id)<<zoneShift&zoneBits
 	}
 	return l
 }
@@ -129,12 +141,11 @@ func (l Limit) In(loc *time.Location) Limit {
 // that lacks the day begins on its last. A time that the clocks skip becomes the first one
 // after the gap, and of a time that comes twice the first counts.
 func (l Limit) From(anchor time.Time) Limit {
-	switch {
-	case l.is(unlimited):
-	case anchor.IsZero():
-		l.traits, l.anchor = l.traits&^anchored|fixed|calendar, 0
-	default:
-		l.traits, l.anchor = l.traits|fixed|calendar|anchored, anchor.Unix()
+	if l.is(unlimited) {
+		return l
+	}
+	if l.traits = l.traits&^(anchored|anchorBits) | fixed | calendar; !anchor.IsZero() {
+		l.traits |= anchored | traits(min(max(anchor.Unix(), firstAnchor-1), lastAnchor+1))<<anchorShift
 	}
 	return l
 }
@@ -144,7 +155,7 @@ func (l Limit) anchorTime() time.Time {
 	if !l.is(anchored) {
 		return time.Time{}
 	}
-	return time.Unix(l.anchor, 0).In(l.zone.Location())
+	return time.Unix(l.anchor(), 0).In(l.zone().Location())
 }
 
 // SlidingWindow returns l as a limit that never admits more than its count in any span of one
@@ -201,11 +212,11 @@ func (l Limit) validate() error {
 		fault = "a sliding window holds just its count: leave out the burst"
 	case l.is(calendar) && !l.is(monthly) && l.period != day && l.period != week:
 		fault = "only a day, a week or a month can have a zone or an anchor: for another period, write FixedWindow alone"
-	case l.zone == zone.Local:
+	case l.zone() == zone.Local:
 		fault = "servers may differ in their local zone: name one, as with time.LoadLocation"
-	case l.zone == zone.Missing:
+	case l.zone() == zone.Missing:
 		fault = "the zone is nil, or a day from UTC: pass one from time.LoadLocation"
-	case l.is(anchored) && (l.anchor < firstAnchor || l.anchor > lastAnchor):
+	case l.is(anchored) && (l.anchor() < firstAnchor || l.anchor() > lastAnchor):
 		fault = "the anchor is not in the years 1000 to 9000: check where it comes from"
 	case l.period < minPeriod:
 		fault = "the shortest period is 1ms: write a longer one, such as time.Second, with a larger count"

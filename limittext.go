@@ -118,11 +118,10 @@ func parseLimit(text string) (Limit, error) {
 		if err != nil {
 			return Limit{}, fmt.Errorf("limit %q: %w", text, err)
 		}
-		l = l.In(time.UTC)
-		l.zone = id
+		l = l.in(id)
 	}
 	if hasAnchor {
-		anchor, ok := parseAnchor(anchorText, l.zone.Location())
+		anchor, ok := parseAnchor(anchorText, l.zone().Location())
 		if !ok {
 			return Limit{}, fmt.Errorf(`limit %q: %q is not a time, or is one that its zone skips: write one such as 2027-01-31T09:30:00Z`, text, anchorText)
 		}
@@ -241,8 +240,8 @@ func (l Limit) String() string {
 		}
 		text += " from " + anchor.Format(time.RFC3339)
 	}
-	if l.zone != 0 || l.is(calendar) && !l.is(anchored|monthly) && l.period != week {
-		text += " in " + l.zone.String()
+	if l.zone() != 0 || l.is(calendar) && !l.is(anchored|monthly) && l.period != week {
+		text += " in " + l.zone().String()
 	}
 	return text
 }

@@ -19,7 +19,7 @@ import (
 // limit takes memory only while it is in use.
 func (d Draw) Under(limit Limit) Draw {
 	if o := d.opts; o != nil && o.bucket.limiter != nil {
-		d.opts = o.under(&limit)
+		d.opts = o.under(limit)
 	}
 	return d
 }
@@ -35,7 +35,7 @@ type plan struct {
 type plans = intern.Table[Limit, plan]
 
 // under returns o with another limit.
-func (o *drawOptions) under(limit *Limit) *drawOptions {
+func (o *drawOptions) under(limit Limit) *drawOptions {
 	b := o.bucket
 	p, err := b.planOf(limit)
 	if o == &b.onePart && err == nil {
@@ -49,14 +49,14 @@ func (o *drawOptions) under(limit *Limit) *drawOptions {
 }
 
 // planOf returns the plan of a limit.
-func (b *Bucket) planOf(limit *Limit) (*plan, error) {
+func (b *Bucket) planOf(limit Limit) (*plan, error) {
 	hash := limit.hash()
 	if all := b.plans.Load(); all != nil {
 		if e := all.Find(hash, limit); e != nil {
 			return &e.Value, nil
 		}
 	}
-	e := &intern.Entry[Limit, plan]{Key: *limit}
+	e := &intern.Entry[Limit, plan]{Key: limit}
 	p, l := &e.Value, b.limiter
 	if err := b.prepareIn(&p.limit, &p.calendar, e.Key); err != nil {
 		return nil, err
@@ -74,12 +74,12 @@ func (b *Bucket) planOf(limit *Limit) (*plan, error) {
 var limitSeeds = [...]uint64{rand.Uint64(), rand.Uint64(), rand.Uint64(), rand.Uint64()}
 
 // hash is several times as fast as maphash.Comparable, which would show in the time of a draw.
-func (l *Limit) hash() uint64 {
+func (l Limit) hash() uint64 {
 	mix := func(a, b uint64) uint64 {
 		hi, lo := bits.Mul64(a, b)
 		return hi ^ lo
 	}
-	amounts := mix(uint64(l.count)^limitSeeds[0], uint64(l.burst)+uint64(l.period)<<8^limitSeeds[1])
-	windows := mix(uint64(l.anchor)^limitSeeds[2], uint64(l.zone)<<32^uint64(l.traits)^limitSeeds[3])
+	amounts := mix(uint64(l.count)^limitSeeds[0], uint64(l.burst)^limitSeeds[1])
+	windows := mix(uint64(l.period)^limitSeeds[2], uint64(l.traits)^limitSeeds[3])
 	return mix(amounts, windows)
 }

@@ -49,7 +49,7 @@ func New[K comparable, V any](shards, entries int) *Table[K, V] {
 func (t *Table[K, V]) shard(n uint64) *shard[K, V] { return &t.shards[n&uint64(len(t.shards)-1)] }
 
 // Find returns the entry of a key, or nil.
-func (t *Table[K, V]) Find(hash uint64, key *K) *Entry[K, V] {
+func (t *Table[K, V]) Find(hash uint64, key K) *Entry[K, V] {
 	all := t.shard(hash).slots.Load()
 	if all == nil {
 		return nil
@@ -61,7 +61,7 @@ func (t *Table[K, V]) Find(hash uint64, key *K) *Entry[K, V] {
 		if e == nil {
 			return nil
 		}
-		if sl.tag == tag && e.Key == *key {
+		if sl.tag == tag && e.Key == key {
 			if now := t.second.Load(); sl.usedAt.Load() != now {
 				sl.usedAt.Store(now)
 			}
@@ -76,7 +76,7 @@ func (t *Table[K, V]) Add(hash uint64, e *Entry[K, V], now time.Duration) *Entry
 	second, s := t.tell(now), t.shard(hash)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if found := t.Find(hash, &e.Key); found != nil {
+	if found := t.Find(hash, e.Key); found != nil {
 		return found
 	}
 	if slots := s.slots.Load(); slots == nil || s.count >= min(len(*slots)/2, t.most) {

@@ -65,14 +65,31 @@ func (s State) firstWindow() (end int64, used span) {
 
 func (l *Level) windowEnd() int64 { return l.start + l.rate.Tick }
 
+// StartCalendar is [Level.Start] under a calendar.
+func (l *Level) StartCalendar(limit *Rate, now *Time) {
+	t := now.Steady - now.Skew
+	_, end := limit.Calendar.Window(t)
+	start := end - limit.Tick
+	l.Now, l.limit, l.rate, l.used, l.start, l.into, l.lots = *now, limit, limit, span{}, start, t-start, ""
+}
+
+// ResumeCalendar is [Level.Resume] under a calendar, for a state with no lots. It does
+// nothing and returns false unless all that the state has used is of the current window.
+func (l *Level) ResumeCalendar(full, slack int64) bool {
+	if full != l.windowEnd() {
+		return false
+	}
+	l.used = span{1, slack}
+	return true
+}
+
 // loadCalendar is the second half of Load under a calendar.
 func (l *Level) loadCalendar(s State) {
 	limit, now := l.limit, l.start+l.into
 	if s.Next != nil {
 		s = s.current(l.Now)
 	}
-	if s.Rate == limit.shared && s.Full == l.windowEnd() && s.Lots == "" {
-		l.used = span{1, s.Slack}
+	if s.Rate == limit.shared && s.Lots == "" && l.ResumeCalendar(s.Full, s.Slack) {
 		return
 	}
 

@@ -17,9 +17,7 @@ type Level struct {
 // the level is zero and must not be saved.
 func (l *Level) Load(s State, limit *Rate, now Time) {
 	if limit.Kind == ByCalendar {
-		t := limit.time(now)
-		_, end := limit.Calendar.Window(t)
-		*l = Level{Now: now, limit: limit, rate: limit, start: end - limit.Tick, into: t - end + limit.Tick}
+		l.StartCalendar(limit, &now)
 	} else {
 		l.Start(limit, &now)
 	}
@@ -86,17 +84,17 @@ func (l *Level) State() State {
 		return l.limit.Holding(l.used.ticks)
 	default:
 	}
-	full, slack, alone := l.Numbers()
-	if alone {
+	full, slack, _ := l.Numbers()
+	if l.rate == l.limit {
 		return State{Full: full, Slack: slack, Rate: l.limit.Shared(), Lots: l.lots}
 	}
 	return State{Full: full, Slack: slack, Rate: l.rate, Next: l.limit}
 }
 
-// Numbers is State under an [Even] limit, for a store that would rather not build one. It
-// reports whether the state is counted under that limit alone, so that the numbers are all of it.
+// Numbers is State for a level that was resumed, for a store that would rather not build one. It
+// reports whether the state is counted under its limit alone and has no lots, so that the numbers are all of it.
 func (l *Level) Numbers() (full, slack int64, alone bool) {
-	return l.start + l.used.ticks*l.rate.Tick, l.used.slack, l.rate == l.limit
+	return l.start + l.used.ticks*l.rate.Tick, l.used.slack, l.rate == l.limit && l.lots == ""
 }
 
 // Limit returns the limit that l was loaded under.
@@ -129,13 +127,17 @@ func (l *Level) UsesMoreThan(o *Level) bool {
 func (l *Level) Wait(tokens int64) int64 {
 	r := l.rate
 	most := r.allButOne // that may be in use
-	if r != l.limit || r.Kind != Even || tokens > r.Burst {
+	if r != l.limit || !r.Refills() || tokens > r.Burst {
 		return l.waitOtherwise(tokens)
 	}
 	if tokens != 1 {
 		most = r.span(r.Burst-tokens, 0)
 	}
-	return l.timeFor(l.used.over(most))
+	ticks := l.used.over(most)
+	if r.Kind == ByCalendar && (ticks > 1 || l.lots != "") {
+		return l.calendarWait(tokens)
+	}
+	return l.timeFor(ticks)
 }
 
 // waitOtherwise is Wait for all but the most common case.
@@ -151,8 +153,6 @@ func (l *Level) waitOtherwise(tokens int64) int64 {
 		behind := *l
 		behind.Take(tokens-limit.Burst, 0)
 		return behind.Wait(limit.Burst)
-	case limit.Kind == ByCalendar:
-		return l.calendarWait(tokens)
 	}
 	return l.waitPastHandover(tokens)
 }

@@ -9,8 +9,8 @@ type Lot struct{ Until, Tokens int64 }
 // uvarint. As a string it is small, and copies of a [Level] can share it.
 type Lots string
 
-// maxLotSize is the most bytes that a lot takes.
-const maxLotSize = 8 + binary.MaxVarintLen64
+// The fewest and the most bytes that a lot takes.
+const minLotSize, maxLotSize = 8 + 1, 8 + binary.MaxVarintLen64
 
 // cut returns the first lot of a list that is not empty, and the rest.
 func (all Lots) cut() (lot Lot, rest Lots) {

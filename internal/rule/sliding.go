@@ -131,18 +131,28 @@ func (l *Level) TakeLot(lot Lot) {
 	case lot.Until >= l.start && l.sameLot(lot.Until, l.start):
 		l.start, l.used.ticks = lot.Until, total
 	default:
-		last, count := Lot{l.start, l.used.ticks}, 1
-		for rest := l.lots; rest != ""; count++ {
-			var older Lot
-			older, rest = rest.cut()
-			last.Tokens -= older.Tokens
-		}
+		last, count := l.lastLot()
 		if lot.Until < last.Until || count > exactUpTo {
 			l.insert(lot)
 			return
 		}
 		l.start, l.used.ticks, l.lots = lot.Until, total, l.lots.with(last)
 	}
+}
+
+// lastLot returns the last lot of a sliding window that has tokens in use, and the number of its lots.
+func (l *Level) lastLot() (last Lot, count int64) {
+	// No list has more bytes for each token than one of single tokens, so its length gives such a list away.
+	if int64(len(l.lots)) == minLotSize*(l.used.ticks-1) {
+		return Lot{l.start, 1}, l.used.ticks
+	}
+	last, count = Lot{l.start, l.used.ticks}, 1
+	for rest := l.lots; rest != ""; count++ {
+		var older Lot
+		older, rest = rest.cut()
+		last.Tokens -= older.Tokens
+	}
+	return last, count
 }
 
 // insert is TakeLot for what is rare: a debt, a changed limit, or use from an outage.

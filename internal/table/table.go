@@ -47,10 +47,16 @@ func (t *Table) Load(hash uint64, level *rule.Level, limit *rule.Rate, now *rule
 	var state rule.State
 	if s := t.shard(t.Locks.shardOf(hash)); s != nil {
 		if sl := s.find(hash | 1); sl.hash != 0 {
-			if r := &s.refs[sl.index()]; r.rate == limit && r.next == nil && limit.Kind == rule.Even {
+			switch r := &s.refs[sl.index()]; {
+			case r.next != nil:
+			case limit.Kind == rule.Even && r.rate == limit:
 				level.Start(limit, now)
 				level.Resume(sl.full, sl.slack())
 				return Cursor{sl}
+			case limit.Kind == rule.ByCalendar && r.rate == limit.Shared() && r.lots == "":
+				if level.StartCalendar(limit, now); level.ResumeCalendar(sl.full, sl.slack()) {
+					return Cursor{sl}
+				}
 			}
 			state = s.state(sl)
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"regexp"
 	"strings"
 	"sync"
@@ -23,7 +24,10 @@ const (
 	Missing                            // a nil one, or one that is a day or more from UTC
 )
 
-const firstNamed = 1 << 20
+// Bits is the room that an ID takes, with its sign.
+const Bits = 18
+
+const firstNamed, lastNamed = 100_000, 1<<(Bits-1) - 1
 
 // A registry holds the zones whose offset changes. It is replaced, never changed.
 type registry struct {
@@ -38,8 +42,34 @@ var (
 
 func init() { named.Store(&registry{byName: map[string]ID{}}) }
 
+// A known is a location whose ID has been worked out.
+type known struct {
+	loc *time.Location
+	id  ID
+}
+
+// recent holds locations by a hash of their address, which is several times as fast as a
+// look-up by name. A place is filled only once, so that a program which loads its zone
+// anew for each call does not also allocate here.
+var recent [1 << recentBits]atomic.Pointer[known]
+
+const recentBits = 10
+
 // Of returns the ID of loc. Zones whose offset changes are told apart by their names.
 func Of(loc *time.Location) ID {
+	place := &recent[uint64(reflect.ValueOf(loc).Pointer())*0x9e3779b97f4a7c15>>(64-recentBits)]
+	k := place.Load()
+	if k != nil && k.loc == loc {
+		return k.id
+	}
+	id := lookUp(loc)
+	if k == nil {
+		place.Store(&known{loc, id})
+	}
+	return id
+}
+
+func lookUp(loc *time.Location) ID {
 	switch loc {
 	case nil:
 		return Missing
@@ -49,8 +79,8 @@ func Of(loc *time.Location) ID {
 		return Local
 	}
 	all := named.Load()
-	id, known := all.byName[loc.String()]
-	if known && all.byID[id-firstNamed] == loc {
+	id, isKnown := all.byName[loc.String()]
+	if isKnown && all.byID[id-firstNamed] == loc {
 		return id
 	}
 	t := time.Unix(0, 0).In(loc)
@@ -60,7 +90,7 @@ func Of(loc *time.Location) ID {
 		}
 		return Missing
 	}
-	if known {
+	if isKnown {
 		return id
 	}
 	return add(loc)
@@ -70,9 +100,11 @@ func add(loc *time.Location) ID {
 	adding.Lock()
 	defer adding.Unlock()
 	all := named.Load()
-	id, known := all.byName[loc.String()]
-	if !known {
-		id = ID(firstNamed + len(all.byID))
+	id, isKnown := all.byName[loc.String()]
+	if !isKnown {
+		if id = ID(firstNamed + len(all.byID)); id > lastNamed { // fifty times as many as there are
+			return Missing
+		}
 		next := &registry{maps.Clone(all.byName), append(all.byID, loc)}
 		next.byName[loc.String()] = id
 		named.Store(next)
