@@ -113,7 +113,7 @@ func (c *call) load(s *engine.Step, r *rule.Record) {
 	switch r.Loans = r.Loans.At(r.Now.Mono); {
 	case c.loan.tokens == 0 && s.Limit.Bucket.Batched:
 		s.Lent = r.Loans.Open()
-	case c.loan.tokens > 0 && c.op == engine.Each && (r.Loans.Open()+c.loan.tokens > pool(&s.Limit.Rate) || s.Level.State().Lots != ""):
+	case c.loan.tokens > 0 && c.op == engine.Each && (r.Loans.Open()+c.loan.tokens > pool(&s.Limit.Rate) || !s.Level.State().Lots.IsEmpty()):
 		// A lot that a calendar carries is stored where the loans would be.
 		s.Cost = 0
 	}

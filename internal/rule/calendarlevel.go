@@ -70,7 +70,7 @@ func (l *Level) StartCalendar(limit *Rate, now *Time) {
 	t := now.Steady - now.Skew
 	_, end := limit.Calendar.Window(t)
 	start := end - limit.Tick
-	l.Now, l.limit, l.rate, l.used, l.start, l.into, l.lots = *now, limit, limit, span{}, start, t-start, ""
+	l.Now, l.limit, l.rate, l.used, l.start, l.into, l.lots = *now, limit, limit, span{}, start, t-start, Lots{}
 }
 
 // ResumeCalendar is [Level.Resume] under a calendar, for a state with no lots. It does
@@ -89,7 +89,7 @@ func (l *Level) loadCalendar(s State) {
 	if s.Next != nil {
 		s = s.current(l.Now)
 	}
-	if s.Rate == limit.shared && s.Lots == "" && l.ResumeCalendar(s.Full, s.Slack) {
+	if s.Rate == limit.shared && s.Lots.IsEmpty() && l.ResumeCalendar(s.Full, s.Slack) {
 		return
 	}
 
@@ -122,7 +122,7 @@ func (l *Level) loadCalendar(s State) {
 			carried = Lot{Until: max(carried.Until, lot.Until), Tokens: min(carried.Tokens+lot.Tokens, MaxTokens)}
 		}
 	}
-	l.lots = Lots("").with(carried)
+	l.lots = Lots{}.with(carried)
 }
 
 // inUse returns what s has in use at the time of l, which is under a calendar, and the Unix
@@ -168,7 +168,7 @@ func (l *Level) calendarWait(tokens int64) int64 {
 	r := l.limit
 	until := func(tokens int64) int64 { return l.untilWindowsEnd(l.used.over(r.span(r.Burst-tokens, 0))) }
 	wait := until(tokens)
-	if l.lots == "" {
+	if l.lots.IsEmpty() {
 		return wait
 	}
 	carried := l.lots.first()
@@ -187,5 +187,5 @@ func (l *Level) refundCalendar(tokens, until int64) {
 		fromCarried = min(tokens, carried.Tokens)
 	}
 	carried.Tokens -= fromCarried
-	l.used, l.lots = r.sub(l.used, r.span(tokens-fromCarried, 0)), Lots("").with(carried)
+	l.used, l.lots = r.sub(l.used, r.span(tokens-fromCarried, 0)), Lots{}.with(carried)
 }

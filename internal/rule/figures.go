@@ -42,7 +42,7 @@ func (f *Figures) readOtherwise(l *Level) {
 	switch burst := l.limit.Burst; {
 	case l.limit.Kind == ByCalendar:
 		f.Reset, f.slack = l.untilWindowsEnd(max(l.used.ticks, 1)), l.windowEnd()
-		if l.lots != "" {
+		if !l.lots.IsEmpty() {
 			f.Used, f.Reset = l.Used(), l.Wait(burst)
 		}
 	case f.Used == 0:

@@ -41,7 +41,7 @@ func (l *Level) Load(s State, limit *Rate, now Time) {
 // build a State. It sets l to the level of a key that has used nothing.
 func (l *Level) Start(limit *Rate, now *Time) {
 	t, into := limit.clock(now)
-	l.Now, l.limit, l.rate, l.used, l.start, l.into, l.lots = *now, limit, limit, span{}, t-into, into, ""
+	l.Now, l.limit, l.rate, l.used, l.start, l.into, l.lots = *now, limit, limit, span{}, t-into, into, Lots{}
 }
 
 // Resume is the second half of Load, for a state that was counted under the limit in force alone.
@@ -94,14 +94,14 @@ func (l *Level) State() State {
 // Numbers is State for a level that was resumed, for a store that would rather not build one. It
 // reports whether the state is counted under its limit alone and has no lots, so that the numbers are all of it.
 func (l *Level) Numbers() (full, slack int64, alone bool) {
-	return l.start + l.used.ticks*l.rate.Tick, l.used.slack, l.rate == l.limit && l.lots == ""
+	return l.start + l.used.ticks*l.rate.Tick, l.used.slack, l.rate == l.limit && l.lots.IsEmpty()
 }
 
 // Limit returns the limit that l was loaded under.
 func (l *Level) Limit() *Rate { return l.limit }
 
 // IsFull reports whether the key has used nothing.
-func (l *Level) IsFull() bool { return l.used.ticks == 0 && l.lots == "" }
+func (l *Level) IsFull() bool { return l.used.ticks == 0 && l.lots.IsEmpty() }
 
 // Used returns the tokens in use, rounded up. It is above the burst for a key in debt.
 func (l *Level) Used() int64 {
@@ -134,7 +134,7 @@ func (l *Level) Wait(tokens int64) int64 {
 		most = r.span(r.Burst-tokens, 0)
 	}
 	ticks := l.used.over(most)
-	if r.Kind == ByCalendar && (ticks > 1 || l.lots != "") {
+	if r.Kind == ByCalendar && (ticks > 1 || !l.lots.IsEmpty()) {
 		return l.calendarWait(tokens)
 	}
 	return l.timeFor(ticks)

@@ -1,30 +1,51 @@
 package rule
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"slices"
+	"sync/atomic"
+)
 
 // A Lot is tokens that come back together, at a time on their limit's clock.
 type Lot struct{ Until, Tokens int64 }
 
-// Lots is a list of lots, the earliest first. Each is its time in 8 bytes and its tokens as a
-// uvarint. As a string it is small, and copies of a [Level] can share it.
-type Lots string
+// Lots is a list of lots, the earliest first. The zero Lots is the only empty one.
+//
+// A list never changes, so copies of a [Level] can share it. It is a part of a log, in which
+// the list that follows from it can often go on without a copy.
+type Lots struct {
+	log      *lotLog
+	from, to int32
+}
+
+// A lotLog holds lots, each as its time in 8 bytes and its tokens as a uvarint.
+type lotLog struct {
+	bytes []byte
+	end   atomic.Int32 // of what has been written; whoever moves it may write the bytes that it passes
+	few   [4 * minLotSize]byte
+}
 
 // The fewest and the most bytes that a lot takes.
 const minLotSize, maxLotSize = 8 + 1, 8 + binary.MaxVarintLen64
 
+// IsEmpty reports whether all has no lot.
+func (all Lots) IsEmpty() bool { return all.log == nil }
+
+func (all Lots) size() int32 { return all.to - all.from }
+
 // cut returns the first lot of a list that is not empty, and the rest.
 func (all Lots) cut() (lot Lot, rest Lots) {
-	lot.Until = int64(binary.LittleEndian.Uint64([]byte(all[:8])))
-	for i, shift := 8, 0; ; i, shift = i+1, shift+7 {
-		if lot.Tokens |= int64(all[i]&0x7f) << shift; all[i] < 0x80 {
-			return lot, all[i+1:]
-		}
+	b := all.log.bytes[all.from:all.to]
+	tokens, n := binary.Uvarint(b[8:])
+	if all.from += 8 + int32(n); all.size() > 0 {
+		rest = all
 	}
+	return Lot{int64(binary.LittleEndian.Uint64(b)), int64(tokens)}, rest
 }
 
 // first returns the first lot, or the zero Lot.
 func (all Lots) first() (lot Lot) {
-	if all != "" {
+	if !all.IsEmpty() {
 		lot, _ = all.cut()
 	}
 	return lot
@@ -35,7 +56,33 @@ func (all Lots) with(lot Lot) Lots {
 	if lot.Tokens == 0 {
 		return all
 	}
-	return all + Lots(lot.append(make([]byte, 0, maxLotSize)))
+	added := lot.append(make([]byte, 0, maxLotSize))
+	n := int32(len(added))
+	if all.IsEmpty() {
+		return lotsOf(added, 0)
+	}
+	if int(all.to+n) > len(all.log.bytes) || !all.log.end.CompareAndSwap(all.to, all.to+n) {
+		all = lotsOf(all.log.bytes[all.from:all.to], n+min(all.size(), 90))
+		all.log.end.Add(n)
+	}
+	copy(all.log.bytes[all.to:], added)
+	all.to += n
+	return all
+}
+
+// lotsOf returns the list that has a copy of b, in a new log with room for at least spare bytes more.
+func lotsOf(b []byte, spare int32) Lots {
+	if len(b) == 0 {
+		return Lots{}
+	}
+	log := new(lotLog)
+	if log.bytes = log.few[:]; len(b)+int(spare) > len(log.few) {
+		log.bytes = slices.Grow([]byte(nil), len(b)+int(spare))
+		log.bytes = log.bytes[:cap(log.bytes)]
+	}
+	end := int32(copy(log.bytes, b))
+	log.end.Store(end)
+	return Lots{log, 0, end}
 }
 
 func (lot Lot) append(b []byte) []byte {

@@ -46,7 +46,7 @@ func (l *Level) loadSliding(s State) {
 		return
 	}
 	l.start, l.used.ticks, l.lots = s.Full, s.Slack, s.Lots
-	for l.lots != "" {
+	for !l.lots.IsEmpty() {
 		lot, rest := l.lots.cut()
 		if lot.Until > l.Now.Mono {
 			break
@@ -58,7 +58,7 @@ func (l *Level) loadSliding(s State) {
 // AppendLots appends the lots of a sliding window to list, the earliest first.
 func (l *Level) AppendLots(list []Lot) []Lot {
 	last := Lot{l.start, l.used.ticks}
-	for rest := l.lots; rest != ""; {
+	for rest := l.lots; !rest.IsEmpty(); {
 		var lot Lot
 		lot, rest = rest.cut()
 		list, last.Tokens = append(list, lot), last.Tokens-lot.Tokens
@@ -81,7 +81,7 @@ func slidingState(list []Lot, r *Rate) State {
 		}
 		last, s.Full, s.Slack = lot, lot.Until, s.Slack+lot.Tokens
 	}
-	s.Lots = Lots(older)
+	s.Lots = lotsOf(older, 0)
 	return s
 }
 
@@ -92,7 +92,7 @@ func (l *Level) setLots(list []Lot) {
 
 // backAt returns when the first n tokens in use are back. n is from 1 to what is in use.
 func (l *Level) backAt(n int64) int64 {
-	for rest := l.lots; rest != ""; {
+	for rest := l.lots; !rest.IsEmpty(); {
 		var lot Lot
 		if lot, rest = rest.cut(); lot.Tokens >= n {
 			return lot.Until
@@ -143,11 +143,11 @@ func (l *Level) TakeLot(lot Lot) {
 // lastLot returns the last lot of a sliding window that has tokens in use, and the number of its lots.
 func (l *Level) lastLot() (last Lot, count int64) {
 	// No list has more bytes for each token than one of single tokens, so its length gives such a list away.
-	if int64(len(l.lots)) == minLotSize*(l.used.ticks-1) {
+	if int64(l.lots.size()) == minLotSize*(l.used.ticks-1) {
 		return Lot{l.start, 1}, l.used.ticks
 	}
 	last, count = Lot{l.start, l.used.ticks}, 1
-	for rest := l.lots; rest != ""; count++ {
+	for rest := l.lots; !rest.IsEmpty(); count++ {
 		var older Lot
 		older, rest = rest.cut()
 		last.Tokens -= older.Tokens
@@ -209,11 +209,11 @@ func (l *Level) refundSliding(tokens, until int64) {
 // shiftSliding is Shift for a sliding window.
 func (s State) shiftSliding(d int64) State {
 	shifted := make([]byte, 0, 1024)
-	for s.Lots != "" {
+	for !s.Lots.IsEmpty() {
 		var lot Lot
 		lot, s.Lots = s.Lots.cut()
 		shifted = Lot{lot.Until + d, lot.Tokens}.append(shifted)
 	}
-	s.Full, s.Lots = s.Full+d, Lots(shifted)
+	s.Full, s.Lots = s.Full+d, lotsOf(shifted, 0)
 	return s
 }

@@ -55,7 +55,7 @@ func (s State) current(now Time) State {
 
 // IsFull reports whether all of the key's tokens are back, so that s need not be kept.
 func (s State) IsFull(now Time) bool {
-	if s.Next != nil || s.Lots != "" {
+	if s.Next != nil || !s.Lots.IsEmpty() {
 		return s.Share(now) == 0
 	}
 	return s.Full <= s.Rate.time(now)
@@ -73,7 +73,7 @@ func (s State) Share(now Time) float64 {
 	used := s.used(t)
 	switch r.Kind {
 	case ByCalendar:
-		if s.Lots != "" {
+		if !s.Lots.IsEmpty() {
 			used = r.add(used, r.span(s.carried(t).Tokens, 0))
 		}
 	case Sliding:

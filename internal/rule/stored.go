@@ -73,7 +73,7 @@ func Decode(value []byte, limit *Rate, clock int64) Record {
 	if back := r.follow(written); r.State.Rate.Kind == Even {
 		r.State.Full -= back
 	} else if lot := r.Loans; lot.Second*second > written { // see Encode
-		r.State.Lots, r.Loans = Lots("").with(Lot{(lot.Second-1)*second + min(lot.Before, 1e6)*Micro, lot.Lent}), Loans{}
+		r.State.Lots, r.Loans = Lots{}.with(Lot{(lot.Second-1)*second + min(lot.Before, 1e6)*Micro, lot.Lent}), Loans{}
 	}
 	return r
 }

@@ -61,8 +61,8 @@ func (s *shard) state(sl *slot) rule.State {
 func (s *shard) insert(hash uint64, state *rule.State, now *rule.Time) (forgotten int) {
 	sl, r := s.find(hash), refs{state.Rate, state.Next, state.Lots}
 	if sl.hash != 0 {
-		if old := &s.refs[sl.index()]; old.lots != "" && r.lots != "" || *old == r {
-			if r.lots != "" {
+		if old := &s.refs[sl.index()]; !old.lots.IsEmpty() && !r.lots.IsEmpty() || *old == r {
+			if !r.lots.IsEmpty() {
 				*old = r
 			}
 			sl.set(state.Full, state.Slack, sl.index())
@@ -83,7 +83,7 @@ func (s *shard) insert(hash uint64, state *rule.State, now *rule.Time) (forgotte
 
 // dropLots frees the lots of a slot that is about to be emptied, or to get other refs.
 func (s *shard) dropLots(sl *slot) {
-	if r := &s.refs[sl.index()]; r.lots != "" {
+	if r := &s.refs[sl.index()]; !r.lots.IsEmpty() {
 		*r = refs{}
 	}
 }
@@ -91,7 +91,7 @@ func (s *shard) dropLots(sl *slot) {
 // indexOf returns the index of r in s.refs, adding it if need be.
 func (s *shard) indexOf(r refs) uint64 {
 	switch {
-	case r.lots != "":
+	case !r.lots.IsEmpty():
 	case s.index != nil:
 		if i, known := s.index[r]; known {
 			return uint64(i)
@@ -113,7 +113,7 @@ func (s *shard) add(r refs) (index uint32) {
 		s.index, from = map[refs]uint32{}, 0
 	}
 	for i := from; i < len(s.refs) && s.index != nil; i++ {
-		if s.refs[i].lots == "" {
+		if s.refs[i].lots.IsEmpty() {
 			s.index[s.refs[i]] = uint32(i)
 		}
 	}

@@ -53,7 +53,7 @@ func (t *Table) Load(hash uint64, level *rule.Level, limit *rule.Rate, now *rule
 				level.Start(limit, now)
 				level.Resume(sl.full, sl.slack())
 				return Cursor{sl}
-			case limit.Kind == rule.ByCalendar && r.rate == limit.Shared() && r.lots == "":
+			case limit.Kind == rule.ByCalendar && r.rate == limit.Shared() && r.lots.IsEmpty():
 				if level.StartCalendar(limit, now); level.ResumeCalendar(sl.full, sl.slack()) {
 					return Cursor{sl}
 				}
