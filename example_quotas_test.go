@@ -43,7 +43,7 @@ func ExampleDraw_Under() {
 	l, mux := ratelimit.New(at(time.Date(2027, 2, 10, 12, 0, 0, 0, time.UTC))), ok
 
 	second := l.Bucket("second", ratelimit.PerSecond(10))
-	day := l.Bucket("day", ratelimit.PerDay(1000).FixedWindow())
+	day := l.Bucket("day", ratelimit.PerDay(1000).In(time.UTC))
 	month := l.Bucket("month", ratelimit.PerMonth(10_000))
 	planOf := func(t tenant, cost int) []ratelimit.Draw {
 		return []ratelimit.Draw{

@@ -215,7 +215,7 @@ func (l Limit) validate() error {
 	case l.zone() == zone.Local:
 		fault = "servers may differ in their local zone: name one, as with time.LoadLocation"
 	case l.zone() == zone.Missing:
-		fault = "the zone is nil, or a day from UTC: pass one from time.LoadLocation"
+		fault = "the zone is nil, or its offset is 24 hours or more: pass one from time.LoadLocation"
 	case l.is(anchored) && (l.anchor() < firstAnchor || l.anchor() > lastAnchor):
 		fault = "the anchor is not in the years 1000 to 9000: check where it comes from"
 	case l.period < minPeriod:
