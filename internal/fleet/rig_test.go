@@ -24,7 +24,8 @@ type rig struct {
 	last    *ratelimit.Limiter // of the fleet
 	delay   atomic.Int64
 	updates atomic.Int64 // that reached a count
-	events  [ratelimit.EventStoreUp + 1]atomic.Int64
+	tries   atomic.Int64 // of any update
+	events  [ratelimit.EventNearLimit + 1]atomic.Int64
 }
 
 func onRig(t *testing.T, test func(*rig)) {
@@ -38,7 +39,7 @@ func onRig(t *testing.T, test func(*rig)) {
 }
 
 func (r *rig) update(ctx context.Context, keys []string, change change) error {
-	if r.down.Load() {
+	if r.tries.Add(1); r.down.Load() {
 		return errRefused
 	}
 	if r.mute.Load() {
@@ -55,8 +56,12 @@ func (r *rig) update(ctx context.Context, keys []string, change change) error {
 }
 
 func (r *rig) server(opts ...ratelimit.Option) *ratelimit.Limiter {
+	return r.serverOn(r.update, opts...)
+}
+
+func (r *rig) serverOn(store fakestore.Func, opts ...ratelimit.Option) *ratelimit.Limiter {
 	count := ratelimit.WithObserver(func(e ratelimit.Event) { r.events[e.Kind].Add(1) })
-	return ratelimit.New(append(opts, ratelimit.WithStore(fakestore.Func(r.update)), quiet, count)...)
+	return ratelimit.New(append(opts, ratelimit.WithStore(store), quiet, count)...)
 }
 
 // fleet returns the same bucket on n servers that have all seen its key "k", and each other.

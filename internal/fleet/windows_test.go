@@ -1,0 +1,130 @@
+package fleet_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+const (
+	day     = 24 * time.Hour
+	january = 31 * day
+)
+
+func TestAnOutageSplitsSlowWindowsAndWritesTheirUseBackOnce(t *testing.T) {
+	for _, c := range []struct {
+		limit ratelimit.Limit
+		each  int
+	}{
+		{ratelimit.PerMonth(60), 10},
+		{ratelimit.PerWeek(60), 10},
+		{ratelimit.PerDay(60).From(time.Unix(3600, 0)), 10},
+		{ratelimit.PerHour(60).SlidingWindow(), 10},
+		{ratelimit.PerHour(420).SlidingWindow(), 100},
+		{ratelimit.PerMinute(60).SlidingWindow(), 40},
+	} {
+		t.Run(c.limit.String(), func(t *testing.T) {
+			onRig(t, func(r *rig) {
+				all := r.members(4, ratelimit.Unlimited)
+				for _, m := range all {
+					m.k = m.k.Under(c.limit)
+					m.take(m.k.Cost(5))
+				}
+				time.Sleep(time.Second)
+				for _, m := range all {
+					assert.Equal(r, 20, m.used(m.k))
+				}
+				r.mute.Store(true)
+				for _, m := range all {
+					assert.Equal(r, c.each, m.passing(200, m.k))
+				}
+				for range 2 {
+					r.mend()
+					assert.Equal(r, 20+4*c.each, r.stored(c.limit, "k"))
+					r.down.Store(true)
+					all[0].peek(all[0].k)
+				}
+			})
+		})
+	}
+}
+
+func TestNothingFromAMonthThatHasEndedIsWrittenBack(t *testing.T) {
+	onRig(t, func(r *rig) {
+		limit := ratelimit.PerMonth(100)
+		sleepUntil(january - time.Minute)
+		all := r.members(2, limit)
+		r.down.Store(true)
+		for _, m := range all {
+			assert.Equal(r, 50, m.passing(60, m.k))
+		}
+		sleepUntil(january - time.Microsecond)
+		assert.False(r, all[0].take(all[0].k).Allowed)
+		sleepUntil(january)
+		assert.Equal(r, 7, all[0].passing(7, all[0].k))
+		r.mend()
+		assert.Equal(r, 7, r.stored(limit, "k"))
+	})
+}
+
+func TestTheTokensOfASlidingWindowKeepTheirTimesThroughAnOutage(t *testing.T) {
+	onRig(t, func(r *rig) {
+		limit := ratelimit.PerHour(40).SlidingWindow()
+		all := r.members(2, limit)
+		a, b := all[0], all[1]
+		r.down.Store(true)
+		for i, m := range []*member{a, b, a, b} {
+			sleepUntil(time.Duration(1+20*i) * time.Minute)
+			assert.True(r, m.take(m.k.Cost(1<<i)).Allowed)
+		}
+		r.mend()
+		for i, want := range []int{14, 12, 8} {
+			sleepUntil(time.Duration(81+20*i)*time.Minute - ms)
+			assert.Equal(r, want, r.stored(limit, "k"))
+		}
+		time.Sleep(ms)
+		assert.Zero(r, r.stored(limit, "k"))
+	})
+}
+
+func TestABatchedCalendarLimitLetsLittlePastAndStartsEachWindowAfresh(t *testing.T) {
+	onRig(t, func(r *rig) {
+		limit := ratelimit.PerMonth(4000)
+		sleepUntil(january - 4*time.Second)
+		all := r.members(3, limit, ratelimit.Batched())
+		calls := func(n int) (passed int) {
+			for i := range n {
+				passed += all[i%3].passing(1, all[i%3].k)
+				time.Sleep(100 * time.Microsecond)
+			}
+			return passed
+		}
+		sleepUntil(january - 200*ms)
+		assert.Equal(r, 2000, calls(2000))
+		assert.Less(r, r.updates.Load(), int64(1000), "most calls need no round trip")
+		assert.Equal(r, 300, calls(300))
+		time.Sleep(2 * time.Second)
+		assert.Equal(r, 300, r.stored(limit, "k"), "no loan of January is spent or given back in February")
+		passed := calls(4000)
+		assert.GreaterOrEqual(r, passed, 3700)
+		assert.LessOrEqual(r, passed, 3800)
+	})
+}
+
+func TestARememberedRefusalGivesWayToTheDrawsNewLimit(t *testing.T) {
+	for _, limit := range []func(int) ratelimit.Limit{
+		ratelimit.PerMonth, ratelimit.PerHour,
+		func(n int) ratelimit.Limit { return ratelimit.PerHour(n).SlidingWindow() },
+	} {
+		onRig(t, func(r *rig) {
+			m := r.members(1, limit(1))[0]
+			assert.Equal(r, 5, m.passing(100, m.k.Under(limit(5))))
+			assert.Less(r, r.updates.Load(), int64(10))
+			assert.Equal(r, 3, m.passing(100, m.k.Under(limit(8))))
+			assert.Equal(r, limit(2), m.take(m.k.Under(limit(2))).Quotas()[0].Limit)
+		})
+	}
+}
