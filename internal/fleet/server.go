@@ -139,6 +139,9 @@ func (s *Server) Apply(ctx context.Context, op engine.Op, steps []engine.Step) e
 	if err := s.payDebtsOf(ctx, c); err != nil {
 		return err
 	}
+	if err := s.storeLeasesOf(ctx, c); err != nil {
+		return err
+	}
 	if op == engine.Refund {
 		s.boundRefunds(c)
 	}
@@ -281,7 +284,7 @@ func (s *Server) linkChanged() {
 	if s.link.Outage() == nil {
 		s.memory.AskAgain()
 	}
-	s.renewLeases()
+	go s.renewLeases()
 	s.payDebts()
 }
 

@@ -51,9 +51,14 @@ func (s *Server) payDebtsOf(ctx context.Context, c *call) error {
 	if mine != nil {
 		go s.pay(mine, paid)
 	}
-	for _, paid := range pending {
+	return awaitAll(ctx, pending)
+}
+
+// awaitAll waits until all of pending are closed, or ctx ends.
+func awaitAll(ctx context.Context, pending []chan struct{}) error {
+	for _, done := range pending {
 		select {
-		case <-paid:
+		case <-done:
 		case <-ctx.Done():
 			return ctx.Err()
 		}
