@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/ratelimit/ratelimit"
 )
 
 // This file judges a simulation from its record alone, by plain counting.
@@ -24,12 +26,15 @@ func (s *simulation) judge(stored *[buckets][keys]int) verdict {
 	for _, c := range s.calls {
 		v.need(c.err == nil, "answers: the call at %v failed: %v", c.span, c.err)
 		v.need(!c.fellBack || s.nearOutage(c.span), "no false outage: the call at %v fell back", c.span)
-		v.need(c.to-c.from <= s.longestWait(&c), "waits: the call at %v took %v", c.span, c.to-c.from)
+		v.need(c.to-c.from <= s.longestWait(&c)+c.hold, "waits: the call at %v took %v", c.span, c.to-c.from)
 	}
 	for key := range keys {
 		s.judgeTotal(&v, quota, key, stored[quota][key])
 		s.judgeShares(&v, key)
 		s.judgeRate(&v, key)
+		s.judgeWarning(&v, key)
+		s.judgePlaces(&v, key, stored[places][key])
+		s.judgeLockout(&v, key)
 	}
 	s.judgeTotal(&v, loans, 0, stored[loans][0])
 	return v
@@ -161,7 +166,7 @@ func (s *simulation) judgeShares(v *verdict, key int) {
 // judgeRate checks each stretch of time against the larger limit: for the fleet while the
 // store is up, and for each server always.
 func (s *simulation) judgeRate(v *verdict, key int) {
-	limit := rateLimits[0]
+	limit := s.style.rates[0]
 	var passed []*call
 	for c := range s.drawsOn(rate, key) {
 		if c.allowed {
@@ -178,8 +183,70 @@ func (s *simulation) judgeRate(v *verdict, key int) {
 				alone++
 			}
 			most := limit.Burst() + int((end-first.from).Seconds()*float64(limit.Count()))
+			if s.style.sliding {
+				most = limit.Count() * int(1+(end-first.from)/limit.Period())
+			}
 			v.need(inStore <= most, "exact: the store admitted %d from %v to %v", inStore, first.from, end)
 			v.need(alone <= most, "whole: one server admitted %d from %v to %v", alone, first.from, end)
+		}
+	}
+}
+
+// judgeWarning checks that one call was warned of a quota that was half used. On a store with
+// several nodes, a chain that is refused has its tokens for a moment, and may cross the mark unseen.
+func (s *simulation) judgeWarning(v *verdict, key int) {
+	if len(s.outages()) > 0 || s.sharded {
+		return
+	}
+	var admitted, warned int
+	for c := range s.drawsOn(quota, key) {
+		if c.allowed {
+			admitted++
+		}
+		if c.warned {
+			warned++
+		}
+	}
+	v.need(warned == min(admitted/((s.bursts[quota]+1)/2), 1), "warning: %d calls were warned, at %d of %d", warned, admitted, s.bursts[quota])
+}
+
+// judgePlaces checks the calls that were under way as each was admitted: those that the store
+// admitted to the whole fleet, and all those of its own server.
+func (s *simulation) judgePlaces(v *verdict, key, stored int) {
+	limit := s.bursts[places]
+	for c := range s.drawsOn(places, key) {
+		var inStore, alone int
+		for other := range s.drawsOn(places, key) {
+			if !other.allowed || !(span{other.to, other.to + other.lasts}).has(c.to) {
+				continue
+			}
+			if !other.fellBack && (other.hold == 0 || !s.nearOutage(other.span)) { // the first held call asks for the others, and only it is told
+				inStore++
+			}
+			if other.server == c.server {
+				alone++
+			}
+		}
+		v.need(inStore <= limit, "places: the store had given out %d of %d at %v", inStore, limit, c.to)
+		v.need(alone <= limit, "places: one server had %d of %d at %v", alone, limit, c.to)
+	}
+	if restarted := len(s.servers) > s.size+1; !restarted || len(s.outages()) == 0 {
+		v.need(stored == 0, "places: %d are still taken after the last call", stored)
+	}
+}
+
+// judgeLockout checks that the store admitted nothing during a lockout, and that each was twice as long as the last.
+func (s *simulation) judgeLockout(v *verdict, key int) {
+	next := firstLockout
+	for breach := range s.drawsOn(guesses, key) {
+		if breach.reason != ratelimit.Exhausted || breach.fellBack {
+			continue
+		}
+		v.need(breach.retryAfter == next || len(s.outages()) > 0, "lockout: the one at %v lasted %v, not %v", breach.span, breach.retryAfter, next)
+		next = min(2*next, longestLockout)
+		for c := range s.drawsOn(guesses, key) {
+			during := c.from > breach.to && c.to < breach.from+breach.retryAfter
+			v.need(!during || c.fellBack || c.reason == ratelimit.LockedOut, "lockout: the call at %v missed the one at %v", c.span, breach.span)
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -30,23 +31,57 @@ const (
 
 // The buckets of a simulation.
 const (
-	quota = iota // refills too slowly to matter, so an outage splits it
-	rate         // fills within a minute, so it stays whole; its limit changes
-	loans        // like quota, but batched
+	quota   = iota // refills too slowly to matter, so an outage splits it
+	rate           // fills within a minute, so it stays whole; its limit changes
+	loans          // like quota, but batched
+	places         // for calls in flight
+	guesses        // has a lockout
 	buckets
 )
 
-var (
-	bucketNames = [buckets]string{"quota", "rate", "loans"}
+const (
+	firstLockout, longestLockout = time.Second, time.Minute
 
-	// The first has the larger burst and the faster rate.
-	rateLimits = [2]ratelimit.Limit{ratelimit.PerSecond(6).WithBurst(9), ratelimit.PerSecond(4).WithBurst(5)}
+	holdFor = time.Second // the hold of a call that waits for a place
+)
+
+var bucketNames = [buckets]string{"quota", "rate", "loans", "places", "guesses"}
+
+// A style is the kinds of limit that a simulation's buckets have, and the calls that it makes.
+type style struct {
+	quota, loans func(burst int) ratelimit.Limit
+	drawn        bool               // each draw brings the quota's limit
+	rates        [2]ratelimit.Limit // the first has the larger burst and the faster rate
+	sliding      bool               // the rates are sliding windows
+	chains       [][]int
+}
+
+func slowly(burst int) ratelimit.Limit { return ratelimit.PerDay(1).WithBurst(burst) }
+
+var (
+	continuous = style{
+		quota: slowly, loans: slowly,
+		rates:  [2]ratelimit.Limit{ratelimit.PerSecond(6).WithBurst(9), ratelimit.PerSecond(4).WithBurst(5)},
+		chains: [][]int{{quota}, {quota}, {rate}, {loans}, {loans}, {rate, quota}, {quota, rate}},
+	}
+	calendar = style{
+		quota: func(burst int) ratelimit.Limit { return ratelimit.PerMonth(burst).From(time.Unix(1e9, 0)) },
+		loans: ratelimit.PerWeek, drawn: true, rates: continuous.rates,
+		chains: [][]int{{quota}, {quota}, {loans}, {loans}, {rate, quota}, {places}, {guesses}},
+	}
+	sliding = style{
+		quota: func(burst int) ratelimit.Limit { return ratelimit.PerDay(burst).SlidingWindow() },
+		loans: slowly, sliding: true,
+		rates:  [2]ratelimit.Limit{ratelimit.Per(12, 3*time.Second).SlidingWindow(), ratelimit.Per(8, 3*time.Second).SlidingWindow()},
+		chains: [][]int{{quota}, {quota}, {rate}, {rate, quota}, {quota, rate}, {places}, {places, rate}, {guesses}},
+	}
 )
 
 // A simulation is a fleet of servers in fake time, and the record of all that they decided. Its
 // seed fixes the calls and the faults. Go still chooses the order of goroutines that are ready at one instant.
 type simulation struct {
 	*network
+	style     *style
 	size      int
 	bursts    [buckets]int
 	forgetful bool // each server restarts as an outage ends, and the record does not say so
@@ -72,6 +107,13 @@ type call struct {
 	allowed  bool
 	fellBack bool
 	err      error
+
+	warned     bool
+	reason     ratelimit.Reason
+	retryAfter time.Duration
+
+	// A call for places may be held, and keeps them for some time after it is admitted.
+	hold, lasts time.Duration
 }
 
 type draw struct {
@@ -87,7 +129,8 @@ func newSimulation(seed uint64) *simulation {
 		began: time.Now(), seed: seed, sharded: random.IntN(3) == 0,
 		latency: []time.Duration{ms, 10 * ms, 120 * ms}[random.IntN(3)], loss: []float64{0, 0.02}[random.IntN(2)],
 	}}
-	s.bursts = [buckets]int{1 + random.IntN(40*s.size), rateLimits[0].Burst(), 400 + random.IntN(100*s.size)}
+	s.style = [...]*style{&continuous, &calendar, &continuous, &sliding}[seed/2%4]
+	s.bursts = [buckets]int{quota: 1 + random.IntN(40*s.size), loans: 400 + random.IntN(100*s.size), places: 1 + s.size/4}
 	for at := settled; at < runFor-4*time.Second; at += 2500 * ms {
 		at += time.Duration(random.IntN(1000)) * ms
 		f := fault{span{at, at + time.Duration(random.IntN(200))*ms}, stall}
@@ -102,15 +145,21 @@ func newSimulation(seed uint64) *simulation {
 func (s *simulation) start(id uint64) *process {
 	p := &process{life: span{s.now(), time.Hour}, link: &connection{network: s.network, id: id}}
 	p.Limiter = ratelimit.New(ratelimit.WithStore(p.link), quiet, ratelimit.WithObserver(func(e ratelimit.Event) {
-		if c, ok := e.Context().Value(callKey{}).(*call); ok && e.Kind == ratelimit.EventFallback {
-			c.fellBack = true
+		if c, ok := e.Context().Value(callKey{}).(*call); ok {
+			c.fellBack = c.fellBack || e.Kind == ratelimit.EventFallback
+			c.warned = c.warned || e.Kind == ratelimit.EventNearLimit
 		}
 	}))
-	slowly := ratelimit.Per(1, 24*time.Hour).WithBurst
+	quotaLimit := s.style.quota(s.bursts[quota])
+	if s.style.drawn {
+		quotaLimit = ratelimit.PerSecond(1)
+	}
 	p.buckets = [buckets]*ratelimit.Bucket{
-		p.Bucket(bucketNames[quota], slowly(s.bursts[quota])),
-		p.Bucket(bucketNames[rate], rateLimits[0]),
-		p.Bucket(bucketNames[loans], slowly(s.bursts[loans]), ratelimit.Batched()),
+		p.Bucket(bucketNames[quota], quotaLimit, ratelimit.WarnAt(0.5)),
+		p.Bucket(bucketNames[rate], s.style.rates[0]),
+		p.Bucket(bucketNames[loans], s.style.loans(s.bursts[loans]), ratelimit.Batched()),
+		p.Bucket(bucketNames[places], ratelimit.AtOnce(s.bursts[places])),
+		p.Bucket(bucketNames[guesses], ratelimit.PerSecond(2), ratelimit.Lockout(firstLockout, longestLockout)),
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -135,29 +184,45 @@ func (s *simulation) serve(id uint64) {
 			p = s.start(id)
 		}
 		if random.IntN(30) == 0 {
-			_ = p.buckets[rate].SetLimit(rateLimits[random.IntN(2)])
+			_ = p.buckets[rate].SetLimit(s.style.rates[random.IntN(2)])
 		}
 		c := &call{server: p}
-		for _, b := range [][]int{{quota}, {quota}, {rate}, {loans}, {loans}, {rate, quota}, {quota, rate}}[random.IntN(7)] {
+		for _, b := range s.style.chains[random.IntN(len(s.style.chains))] {
 			c.draws = append(c.draws, draw{bucket: b, key: random.IntN(keys), cost: 1})
 		}
-		if c.draws[0].bucket == loans {
+		switch c.draws[0].bucket {
+		case loans:
 			c.draws[0].key, c.draws[0].cost = 0, 1+random.IntN(3)
+		case places:
+			c.hold, c.lasts = time.Duration(random.IntN(2))*holdFor, time.Duration(random.IntN(1500))*ms
 		}
 		calls.Go(func() { s.make(c) })
 	}
 }
 
+func (s *simulation) drawOn(p *process, bucket, key int) ratelimit.Draw {
+	draw := p.buckets[bucket].For(strconv.Itoa(key))
+	if bucket == quota && s.style.drawn {
+		return draw.Under(s.style.quota(s.bursts[quota]))
+	}
+	return draw
+}
+
 func (s *simulation) make(c *call) {
 	var draws []ratelimit.Draw
 	for _, d := range c.draws {
-		draws = append(draws, c.server.buckets[d.bucket].For(strconv.Itoa(d.key)).Cost(d.cost))
+		draws = append(draws, s.drawOn(c.server, d.bucket, d.key).Cost(d.cost))
 	}
+	draws[0] = draws[0].HoldUpTo(c.hold)
 	c.from = s.now()
 	d, err := c.server.Take(context.WithValue(context.Background(), callKey{}, c), draws...)
-	c.to, c.allowed, c.err = s.now(), d.Allowed, err
+	c.to, c.allowed, c.reason, c.retryAfter, c.err = s.now(), d.Allowed, d.Reason, d.RetryAfter, err
 	for i, q := range d.Quotas() {
 		c.draws[i].left = q.Remaining
+	}
+	if c.draws[0].bucket == places && d.Allowed {
+		time.Sleep(c.lasts)
+		c.err = c.server.Release(context.Background(), d)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -178,7 +243,7 @@ func (s *simulation) run() (broken []string) {
 	reader := s.start(uint64(s.size))
 	for b := range stored {
 		for key := range stored[b] {
-			d, _ := reader.Peek(context.Background(), reader.buckets[b].For(strconv.Itoa(key)))
+			d, _ := reader.Peek(context.Background(), s.drawOn(reader, b, key))
 			stored[b][key] = d.Quotas()[0].Used
 		}
 	}
@@ -210,15 +275,25 @@ func TestSimulatedFleets(t *testing.T) {
 }
 
 func TestASimulationCatchesEachBrokenPart(t *testing.T) {
+	drop := func(style *style, keys string) func(*simulation) {
+		return func(s *simulation) { s.style, s.drops = style, keys }
+	}
 	for promise, spoil := range map[string]func(*simulation){
-		"shares":     func(s *simulation) { s.drops = "#servers" },
-		"once":       func(s *simulation) { s.drops = "#trip" },
-		"write-back": func(s *simulation) { s.forgetful = true },
+		"shares":            drop(&continuous, "#servers"),
+		"once":              drop(&continuous, "#trip"),
+		"write-back":        func(s *simulation) { s.forgetful = true },
+		"exact: quota":      drop(&calendar, "}:quota"),
+		"exact: loans":      drop(&calendar, "}:loans"),
+		"warning":           drop(&calendar, "}:quota"),
+		"exact: the store":  drop(&sliding, "}~:rate"),
+		"write-back: quota": drop(&sliding, "}~:quota"),
+		"places":            drop(&sliding, "}="),
+		"lockout":           drop(&sliding, "}^"),
 	} {
 		caught := false
 		for seed := uint64(0); seed < 40 && !caught; seed++ {
 			_, broken := simulate(t, seed, spoil)
-			caught = slices.ContainsFunc(broken, func(text string) bool { return text[:len(promise)] == promise })
+			caught = slices.ContainsFunc(broken, func(text string) bool { return strings.HasPrefix(text, promise) })
 		}
 		assert.True(t, caught, promise)
 	}
