@@ -93,12 +93,15 @@ func (u *use) add(tokens int64, step *engine.Step, shares, busyUntil int64, now 
 	return u.state.Full
 }
 
-// subtract takes off up to the given tokens, and returns the rest.
-func (u *use) subtract(tokens int64, now rule.Time) (rest int64) {
+// subtract takes off up to the given tokens of a draw, and returns the rest.
+func (u *use) subtract(tokens int64, draw rule.Receipt, now rule.Time) (rest int64) {
 	back := min(tokens, u.owed(now))
 	if back > 0 {
-		level := u.level(now)
-		level.Refund(back*u.shares, rule.Unconditional)
+		level, receipt := u.level(now), rule.Unconditional
+		if u.limit.Kind == rule.Sliding { // it says which lot the tokens are in
+			receipt.Until = draw.Until
+		}
+		level.Refund(back*u.shares, receipt)
 		u.state = level.State()
 	}
 	return tokens - back
@@ -255,7 +258,7 @@ func (d *debt) doubtful(doubt *link.Doubt, now rule.Time) *use {
 func (all *debts) recordRefund(d *debt, step *engine.Step, busyUntil int64, doubt *link.Doubt, now rule.Time) bool {
 	r := refund{step.Limit, step.Cost, step.Receipt, step.Origin, doubt}
 	if step.Origin == engine.Fallback && doubt == nil {
-		r.tokens = d.used.subtract(r.tokens, now)
+		r.tokens = d.used.subtract(r.tokens, r.receipt, now)
 	}
 	if r.receipt.Until == rule.Unconditional.Until { // it would hold however late it reached the store
 		r.receipt.Until, r.receipt.Slack = busyUntil, 0

@@ -128,3 +128,18 @@ func TestARememberedRefusalGivesWayToTheDrawsNewLimit(t *testing.T) {
 		})
 	}
 }
+
+func TestARefundInAnOutageTakesItsOwnTokensOutOfASlidingWindow(t *testing.T) {
+	onRig(t, func(r *rig) {
+		limit := ratelimit.PerHour(2).SlidingWindow()
+		m := r.members(1, limit)[0]
+		r.down.Store(true)
+		first := m.take(m.k)
+		time.Sleep(30 * time.Minute)
+		m.take(m.k)
+		m.refund(first, m.k)
+		r.mend()
+		time.Sleep(45 * time.Minute)
+		assert.Equal(r, 1, r.stored(limit, "k"))
+	})
+}
