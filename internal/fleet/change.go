@@ -99,7 +99,7 @@ func adopt(r *rule.Record, former rule.Record, limit *rule.Rate) {
 
 // load sets the level of s from r.
 func (c *call) load(s *engine.Step, r *rule.Record) {
-	if c.background && isUnderAnother(s, r) { // the key has come under that limit since, and keeps it
+	if c.background && isUnderAnother(s, r) && !c.raisesLimit(s, r) { // the key may have come under that limit since, and keeps it
 		switch c.op {
 		case engine.Refund:
 			s.Cost, s.Receipt = min(s.Cost, s.Receipt.Covers(&s.Limit.Rate, r.Now)), rule.Unconditional
@@ -117,6 +117,14 @@ func (c *call) load(s *engine.Step, r *rule.Record) {
 		// A lot that a calendar carries is stored where the loans would be.
 		s.Cost = 0
 	}
+}
+
+// raisesLimit reports whether s is a write-back under a faster limit than that of r. Under the slower
+// one, use that was within its own limit would become a debt that outlasts it.
+func (c *call) raisesLimit(s *engine.Step, r *rule.Record) bool {
+	stored := r.State.Limit()
+	tokens := max(s.Limit.Burst, stored.Burst, s.Limit.N, stored.N)
+	return c.op == engine.Charge && s.Limit.Span(tokens) < stored.Span(tokens)
 }
 
 // book returns the loans of a key after the decided step s.

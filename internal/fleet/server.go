@@ -172,7 +172,7 @@ type call struct {
 	job   link.Job
 
 	convert    bool // a Peek that puts its keys under their limits, for the end of a refused chain
-	background bool // a write-back, or a dealing in loans: it changes no limit and never falls back
+	background bool // a write-back, or a dealing in loans: it lowers no limit and never falls back
 
 	sentAt int64 // the store's time as far as it is known, for a call that needs a calendar's window
 

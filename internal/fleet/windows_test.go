@@ -143,3 +143,30 @@ func TestARefundInAnOutageTakesItsOwnTokensOutOfASlidingWindow(t *testing.T) {
 		assert.Equal(r, 1, r.stored(limit, "k"))
 	})
 }
+
+func TestAnUpgradeDuringAnOutageLeavesNoDebtUnderTheOldLimit(t *testing.T) {
+	for _, limit := range []func(int) ratelimit.Limit{
+		ratelimit.PerMonth,
+		func(n int) ratelimit.Limit { return ratelimit.Per(n, january).FixedWindow() },
+		func(n int) ratelimit.Limit { return ratelimit.Per(n, january) },
+	} {
+		for _, first := range []int{0, 1} { // to write back
+			onRig(t, func(r *rig) {
+				all := r.members(2, limit(100), ratelimit.InOutage(ratelimit.OutageWhole))
+				a, b := all[0], all[1]
+				a.take(a.k.Cost(50))
+				a.cutOff.Store(true)
+				b.cutOff.Store(true)
+				assert.True(r, a.take(a.k.Cost(10)).Allowed)
+				assert.True(r, b.take(b.k.Cost(500).Under(limit(1000))).Allowed)
+				for _, m := range []*member{all[first], all[1-first]} {
+					m.cutOff.Store(false)
+					time.Sleep(time.Second)
+				}
+				assert.Equal(r, 560, r.stored(limit(1000), "k"))
+				time.Sleep(january)
+				assert.Zero(r, r.stored(limit(1000), "k"), limit(1000))
+			})
+		}
+	}
+}
