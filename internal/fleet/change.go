@@ -99,6 +99,7 @@ func adopt(r *rule.Record, former rule.Record, limit *rule.Rate) {
 
 // load sets the level of s from r.
 func (c *call) load(s *engine.Step, r *rule.Record) {
+	c.dropEndedUse(s, r.Now)
 	if c.background && isUnderAnother(s, r) && !c.raisesLimit(s, r) { // the key may have come under that limit since, and keeps it
 		switch c.op {
 		case engine.Refund:

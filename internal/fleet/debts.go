@@ -231,7 +231,7 @@ func (s *Server) recordDebts(c *call, doubt *link.Doubt) {
 	default:
 		s.edit(c, func(step *engine.Step) bool { return c.used(step) > 0 && !step.InFlight() }, func(d *debt, i int, now rule.Time) bool {
 			u, step := &d.used, &c.steps[i]
-			if doubt != nil {
+			if c.dropEndedUse(step, now); doubt != nil {
 				u = d.doubtful(doubt, now)
 			}
 			s.debts.lastsUntil(u.add(c.used(step), step, s.sharesOf(step.Limit), c.keys[i].busyUntil, now))

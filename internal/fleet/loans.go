@@ -66,12 +66,9 @@ type booking struct{ madeAt, tokens int64 }
 // receipt bounds the return of the unspent tokens.
 func (a *account) receipt() rule.Receipt {
 	r, madeAt, receipt := &a.limit.Rate, a.loan.madeAt, rule.Unconditional
-	switch {
-	case r.Calendar != nil:
-		_, receipt.Until = r.Calendar.Window(madeAt)
-	case r.Window:
-		receipt.Until = madeAt - madeAt%r.Tick + r.Tick
-	default:
+	if r.Window {
+		_, receipt.Until = windowAt(r, madeAt)
+	} else {
 		receipt.Until = max(a.level.State().Full, madeAt+int64(settleTime)+r.Span(a.unspent))
 	}
 	return receipt

@@ -22,7 +22,7 @@ import (
 //
 //	argument  seq, the marker's life in ms, keys (uint16), terms (uint16), the terms, the steps
 //	terms     the rate as it is stored, n, tick, the deepest debt, the cost (time, slack),
-//	          the start and the end of a calendar's window or else 0 and 0,
+//	          the start and the end of the window that the terms hold in, or else 0 and 0,
 //	          six numbers that depend on the operation, flags (byte)
 //	          for a draw: the most that may be in use (time, slack), the hold, the horizon,
 //	          the tokens to lend, and the most that may then be on loan
@@ -65,7 +65,7 @@ type terms struct {
 	limit                     *engine.Limit
 	under                     *rule.Rate
 	cost, keep, hold, horizon int64
-	start, end                int64 // of the window that the store is thought to be in, for a calendar
+	start, end                int64 // of the window that the store is thought to be in, for a calendar or a write-back
 	receipt                   rule.Receipt
 	loan                      booking
 	op                        engine.Op
@@ -79,8 +79,10 @@ func (script) Encode(seq int64, life time.Duration, count int, jobs []*link.Job)
 		for i := range c.steps {
 			s := &c.steps[i]
 			t := terms{s.Limit, c.keys[i].under, s.Cost, s.Keep, s.Hold, s.Horizon(), 0, 0, s.Receipt, c.loan, c.op}
-			if calendar := s.Limit.Calendar; calendar != nil {
-				t.start, t.end = calendar.Window(c.sentAt)
+			if last, ok := c.lastOfWindow(s); ok {
+				t.start, t.end = windowAt(&s.Limit.Rate, last)
+			} else if s.Limit.Calendar != nil {
+				t.start, t.end = windowAt(&s.Limit.Rate, c.sentAt)
 			}
 			recent := max(len(known)-16, 0)
 			at := recent + slices.Index(known[recent:], t)

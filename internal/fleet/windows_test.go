@@ -170,3 +170,26 @@ func TestAnUpgradeDuringAnOutageLeavesNoDebtUnderTheOldLimit(t *testing.T) {
 		}
 	}
 }
+
+func TestAWriteBackThatIsUnderWayAsItsWindowEndsIsLeftOut(t *testing.T) {
+	for _, limit := range []ratelimit.Limit{ratelimit.PerMonth(100), ratelimit.PerDay(100).FixedWindow()} {
+		for _, fails := range []bool{false, true} {
+			onRig(t, func(r *rig) {
+				sleepUntil(january - time.Minute)
+				m := r.members(1, limit)[0]
+				r.down.Store(true)
+				assert.NoError(r, m.limiter.Charge(r.Context(), m.k.Cost(103)))
+				sleepUntil(january - 600*ms)
+				r.delay.Store(int64(400 * ms)) // for the probe, and again for the write-back
+				r.down.Store(false)
+				if sleepUntil(january - 220*ms); fails {
+					r.mute.Store(true)
+				}
+				time.Sleep(2 * time.Second)
+				r.delay.Store(0)
+				r.mend()
+				assert.Equal(r, 3, r.stored(limit, "k"), "%v, fails %v", limit, fails)
+			})
+		}
+	}
+}

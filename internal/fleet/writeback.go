@@ -153,13 +153,13 @@ func (d *debt) writeBack(op engine.Op, step engine.Step, busyUntil int64) *call 
 // chargeFor returns the call that charges for d. Use that is still in doubt is recorded again, and gives an error.
 func (s *Server) chargeFor(d *debt) (_ *call, failed error) {
 	now := s.storeTime()
-	c := d.writeBack(engine.Charge, engine.Step{Limit: d.limit, Cost: d.tokens}, d.used.from)
+	c := d.writeBack(engine.Charge, chargeAt(d.limit, d.tokens, now), d.used.from)
 	c.addUse(&d.used, now)
 	for _, u := range d.doubts {
 		switch fate, err := s.link.Resolve(context.Background(), u.doubt); {
 		case err != nil:
 			failed = err
-			again := d.writeBack(engine.Charge, engine.Step{Limit: d.limit}, u.from)
+			again := d.writeBack(engine.Charge, chargeAt(d.limit, 0, now), u.from)
 			again.addUse(&u.use, now)
 			s.recordDebts(again, u.doubt)
 		case fate == link.Void:
