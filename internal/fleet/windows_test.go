@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
 )
@@ -72,17 +73,17 @@ func TestNothingFromAMonthThatHasEndedIsWrittenBack(t *testing.T) {
 
 func TestTheTokensOfASlidingWindowKeepTheirTimesThroughAnOutage(t *testing.T) {
 	onRig(t, func(r *rig) {
-		limit := ratelimit.PerHour(40).SlidingWindow()
+		limit := ratelimit.Per(40, 90*time.Second).SlidingWindow()
 		all := r.members(2, limit)
 		a, b := all[0], all[1]
 		r.down.Store(true)
 		for i, m := range []*member{a, b, a, b} {
-			sleepUntil(time.Duration(1+20*i) * time.Minute)
+			sleepUntil(time.Duration(1+30*i) * time.Second)
 			assert.True(r, m.take(m.k.Cost(1<<i)).Allowed)
 		}
 		r.mend()
 		for i, want := range []int{14, 12, 8} {
-			sleepUntil(time.Duration(81+20*i)*time.Minute - ms)
+			sleepUntil(time.Duration(121+30*i)*time.Second - ms)
 			assert.Equal(r, want, r.stored(limit, "k"))
 		}
 		time.Sleep(ms)
@@ -131,15 +132,15 @@ func TestARememberedRefusalGivesWayToTheDrawsNewLimit(t *testing.T) {
 
 func TestARefundInAnOutageTakesItsOwnTokensOutOfASlidingWindow(t *testing.T) {
 	onRig(t, func(r *rig) {
-		limit := ratelimit.PerHour(2).SlidingWindow()
+		limit := ratelimit.PerMinute(2).SlidingWindow()
 		m := r.members(1, limit)[0]
 		r.down.Store(true)
 		first := m.take(m.k)
-		time.Sleep(30 * time.Minute)
+		time.Sleep(30 * time.Second)
 		m.take(m.k)
 		m.refund(first, m.k)
 		r.mend()
-		time.Sleep(45 * time.Minute)
+		time.Sleep(45 * time.Second)
 		assert.Equal(r, 1, r.stored(limit, "k"))
 	})
 }
@@ -178,7 +179,7 @@ func TestAWriteBackThatIsUnderWayAsItsWindowEndsIsLeftOut(t *testing.T) {
 				sleepUntil(january - time.Minute)
 				m := r.members(1, limit)[0]
 				r.down.Store(true)
-				assert.NoError(r, m.limiter.Charge(r.Context(), m.k.Cost(103)))
+				require.NoError(r, m.limiter.Charge(r.Context(), m.k.Cost(103)))
 				sleepUntil(january - 600*ms)
 				r.delay.Store(int64(400 * ms)) // for the probe, and again for the write-back
 				r.down.Store(false)
