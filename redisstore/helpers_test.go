@@ -48,7 +48,7 @@ type server struct {
 	*ratelimit.Limiter
 	t      *testing.T
 	cause  atomic.Pointer[error] // of the last outage
-	events [ratelimit.EventStoreUp + 1]atomic.Int64
+	events [ratelimit.EventNearLimit + 1]atomic.Int64
 }
 
 func newServer(t *testing.T, store ratelimit.Store, opts ...ratelimit.Option) *server {
@@ -168,6 +168,7 @@ func (s *server) sees(n int, kind ratelimit.EventKind) {
 // A tap counts a client's round trips for the script that decides counts, and can hold them up.
 type tap struct {
 	trips atomic.Int64
+	all   atomic.Int64 // the round trips for either script
 	gate  sync.RWMutex
 }
 
@@ -180,6 +181,9 @@ func tapped(client redis.UniversalClient) *tap {
 func (t *tap) DialHook(next redis.DialHook) redis.DialHook { return next }
 
 func (t *tap) pass(cmd redis.Cmder) {
+	if cmd.Name() == "evalsha" {
+		t.all.Add(1)
+	}
 	if cmd.Name() == "evalsha" && cmd.Args()[1] == redisstore.CountSHA {
 		t.trips.Add(1)
 		t.gate.RLock()
