@@ -158,3 +158,17 @@ func TestPlacesThatAreNeverReleasedStayWithinTheBoundOnKeys(t *testing.T) {
 		assert.Equal(t, []int{100, 901, 0}, []int{b.Len(), forgotten, g.left(b.For())}, "a request's place is kept")
 	})))
 }
+
+func TestACallThatGivesUpOnAPlaceTakesNoOtherCallsTokenBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := ratelimit.New()
+		place, window := l.Bucket("place", ratelimit.AtOnce(1)).For("k"), l.Bucket("window", ratelimit.PerSecond(1).SlidingWindow())
+		_, err := l.Take(t.Context(), place)
+		require.NoError(t, err)
+		go func() { _, _ = l.Take(t.Context(), place.HoldUpTo(1500*time.Millisecond), window.For("k")) }()
+		time.Sleep(1400 * time.Millisecond)
+		assert.True(t, window.Allow("k"))
+		time.Sleep(200 * time.Millisecond)
+		assert.False(t, window.Allow("k"))
+	})
+}

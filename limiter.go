@@ -253,6 +253,7 @@ func (l *Limiter) decide(ctx context.Context, op engine.Op, draws []Draw, d *Dec
 	}
 	held, err := l.engine.Run(ctx, op, steps)
 	if err != nil {
+		l.observeEnded(ctx, steps)
 		return false, err
 	}
 	if l.observers != nil && op == engine.Take {
@@ -368,6 +369,7 @@ func (l *Limiter) TakeBatch(ctx context.Context, draws ...Draw) ([]Decision, err
 	steps = steps[:len(order)]
 	held, err := l.engine.Run(ctx, engine.Each, steps)
 	if err != nil {
+		l.observeEnded(ctx, steps)
 		return nil, err
 	}
 	engine.Stagger(steps)

@@ -135,6 +135,9 @@ func (l *Limiter) notify(e Event) {
 func (l *Limiter) observe(ctx context.Context, steps []engine.Step, held int64) {
 	for i := range steps {
 		s := &steps[i]
+		if s.Crossed && s.Undone {
+			s.Crossed = l.engine.StaysCrossed(ctx, s)
+		}
 		kind, reason, waited := EventAdmitted, Reason(0), time.Duration(0)
 		switch {
 		case s.Refuses():
@@ -157,6 +160,16 @@ func (l *Limiter) observe(ctx context.Context, steps []engine.Step, held int64) 
 		if s.Crossed {
 			e.Kind, e.Duration = EventNearLimit, 0
 			l.notify(e)
+		}
+	}
+}
+
+// observeEnded is observe for a call that has ended with no decision. All that it can have to report is a warning.
+func (l *Limiter) observeEnded(ctx context.Context, steps []engine.Step) {
+	for i := range steps {
+		if s := &steps[i]; s.Crossed && l.observers != nil {
+			s.Outcome = engine.Read
+			l.observe(ctx, steps[i:i+1], 0)
 		}
 	}
 }

@@ -1,7 +1,5 @@
 package engine
 
-import "math"
-
 // Decide applies op to steps whose levels a shared store has loaded. Unless op is
 // [Op.Together], each step's level must follow from the steps before it.
 func Decide(op Op, steps []Step) {
@@ -100,20 +98,6 @@ func (s *Step) charge(refused bool) {
 	default: // the same, without a call that would show in every decision's time
 		s.Outcome, s.Taken = Charged, s.Level.Take(s.Cost, s.Wait)
 	}
-}
-
-// use takes the cost of s for a call that passes after wait, and notes whether that crosses the bucket's WarnAt.
-func (s *Step) use(wait int64) (taken int64) {
-	taken = s.take(&s.Level, s.Cost, wait)
-	if share := s.Limit.Bucket.WarnAt; share > 0 {
-		then := s.Level
-		if wait > 0 {
-			then.Advance(wait)
-		}
-		used, mark := then.Used(), max(int64(math.Round(share*float64(s.Limit.Burst))), 1)
-		s.Crossed = used >= mark && used-s.forAll(s.Cost) < mark
-	}
-	return taken
 }
 
 // Horizon returns how far ahead s may reserve its tokens.

@@ -168,8 +168,9 @@ var spareSteps = sync.Pool{New: func() any { return new([]Step) }}
 // inShared gives the store a copy of steps, so that the caller's can stay on its stack.
 func (e *Engine) inShared(ctx context.Context, op Op, steps []Step) error {
 	for i := range steps {
-		if (steps[i].Hold > 0 || steps[i].InFlight()) && op.Draws() {
-			ctx = context.WithoutCancel(ctx) // without the reply, what it reserves or claims could not be given back
+		// Without the reply, what a call reserves or claims could not be given back, and a warning would be lost.
+		if s := &steps[i]; op.Draws() && (s.Hold > 0 || s.InFlight() || s.Limit.Bucket.WarnAt > 0) {
+			ctx = context.WithoutCancel(ctx)
 			break
 		}
 	}

@@ -26,6 +26,7 @@ type Step struct {
 	Unreached bool   // an earlier step of the chain refused
 	Waited    bool   // the call was held for this step
 	Crossed   bool   // its charge took the key up to the bucket's WarnAt
+	Undone    bool   // its charge was taken back
 	Wait      int64  // from the decision until the key has room
 	Taken     int64  // the tokens that the step was charged, and may get back
 
@@ -159,7 +160,7 @@ func (s *Step) Undo() Step {
 		refund.Receipt = f.Receipt(&s.Limit.Rate)
 	}
 	s.Level.Refund(s.forAll(refund.Cost), refund.Receipt)
-	s.Outcome, s.Taken, s.Crossed = Read, 0, false
+	s.Outcome, s.Taken, s.Undone = Read, 0, true
 	return refund
 }
 

@@ -193,9 +193,9 @@ func (s *simulation) judgeRate(v *verdict, key int) {
 }
 
 // judgeWarning checks that one call was warned of a quota that was half used. On a store with
-// several nodes, a chain that is refused has its tokens for a moment, and may cross the mark unseen.
+// several nodes, a chain that is refused has its tokens for a moment, so a key may cross the mark again.
 func (s *simulation) judgeWarning(v *verdict, key int) {
-	if len(s.outages()) > 0 || s.sharded {
+	if len(s.outages()) > 0 {
 		return
 	}
 	var admitted, warned int
@@ -207,7 +207,8 @@ func (s *simulation) judgeWarning(v *verdict, key int) {
 			warned++
 		}
 	}
-	v.need(warned == min(admitted/((s.bursts[quota]+1)/2), 1), "warning: %d calls were warned, at %d of %d", warned, admitted, s.bursts[quota])
+	want := min(admitted/((s.bursts[quota]+1)/2), 1)
+	v.need(warned == want || s.sharded && warned > want, "warning: %d calls were warned, at %d of %d", warned, admitted, s.bursts[quota])
 }
 
 // judgePlaces checks the calls that were under way as each was admitted: those that the store

@@ -72,7 +72,7 @@ var (
 	sliding = style{
 		quota: func(burst int) ratelimit.Limit { return ratelimit.PerDay(burst).SlidingWindow() },
 		loans: slowly, sliding: true,
-		rates:  [2]ratelimit.Limit{ratelimit.Per(12, 3*time.Second).SlidingWindow(), ratelimit.Per(8, 3*time.Second).SlidingWindow()},
+		rates:  [2]ratelimit.Limit{ratelimit.PerSecond(6).SlidingWindow(), ratelimit.PerSecond(4).SlidingWindow()},
 		chains: [][]int{{quota}, {quota}, {rate}, {rate, quota}, {quota, rate}, {places}, {places, rate}, {guesses}},
 	}
 )

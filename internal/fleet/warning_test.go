@@ -1,11 +1,13 @@
 package fleet_test
 
 import (
+	"context"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
 )
@@ -27,6 +29,37 @@ func TestOneCallInTheFleetRaisesTheWarning(t *testing.T) {
 			time.Sleep(2 * time.Hour) // in which the places lapse
 			sleepUntil(january)
 			assert.Equal(r, []int64{1, 2, 2}, []int64{calls(79), calls(1), calls(50)}, limit)
+		})
+	}
+}
+
+func TestTheWarningOutlastsTheContextOfItsCall(t *testing.T) {
+	onRig(t, func(r *rig) {
+		m := r.members(1, ratelimit.PerMonth(10), ratelimit.WarnAt(0.8))[0]
+		m.passing(7, m.k)
+		r.delay.Store(int64(10 * ms))
+		ctx, cancel := context.WithTimeout(context.Background(), 5*ms)
+		defer cancel()
+		_, _ = m.limiter.Take(ctx, m.k)
+		m.passing(2, m.k)
+		assert.EqualValues(r, 1, r.events[ratelimit.EventNearLimit].Load())
+	})
+}
+
+func TestAHeldCallThatGivesUpWarnsOnlyIfOthersKeepTheKeyAtTheMark(t *testing.T) {
+	for others := range 2 {
+		onRig(t, func(r *rig) {
+			m := r.members(1, ratelimit.PerMonth(10), ratelimit.WarnAt(0.8))[0]
+			slow := m.limiter.Bucket("slow", ratelimit.PerSecond(1)).For("k")
+			m.take(slow)
+			m.passing(7, m.k)
+			ctx, cancel := context.WithCancel(context.Background())
+			time.AfterFunc(100*ms, func() { m.passing(others, m.k); cancel() })
+			_, err := m.limiter.Take(ctx, slow.HoldUpTo(time.Minute), m.k)
+			require.ErrorIs(r, err, context.Canceled)
+			assert.EqualValues(r, others, r.events[ratelimit.EventNearLimit].Load())
+			m.passing(2, m.k)
+			assert.EqualValues(r, 1, r.events[ratelimit.EventNearLimit].Load())
 		})
 	}
 }

@@ -45,12 +45,13 @@ func (f *Figures) readOtherwise(l *Level) {
 		if !l.lots.IsEmpty() {
 			f.Used, f.Reset = l.Used(), l.Wait(burst)
 		}
-	case f.Used == 0:
-		f.Reset = 0
 	case l.limit.Kind == Sliding:
-		f.Reset, f.at, f.slack = l.start-f.at, l.Now.Mono-l.into, l.backAt(max(f.Used-burst, 0)+1)-f.at
+		if f.Reset = 0; f.Used > 0 {
+			f.Reset, f.slack = l.start-f.at, l.backAt(max(f.Used-burst, 0)+1)-f.at
+		}
+		f.at = l.Now.Mono - l.into
 	default:
-		f.Reset = placeWait
+		f.Reset = min(f.Used, 1) * placeWait
 	}
 }
 
