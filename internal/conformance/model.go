@@ -18,10 +18,11 @@ import (
 
 // A modelKey is one key of one bucket.
 type modelKey struct {
-	limit  ratelimit.Limit
-	tokens *big.Rat
-	at     *big.Rat // in Unix nanoseconds
-	queue  []*modelDraw
+	limit    ratelimit.Limit
+	calendar *Calendar // of the limit, or nil
+	tokens   *big.Rat
+	at       *big.Rat // in Unix nanoseconds
+	queue    []*modelDraw
 }
 
 // A modelDraw is one draw of a call that was admitted or is held.
@@ -47,7 +48,19 @@ func least(first *big.Rat, others ...*big.Rat) *big.Rat {
 
 func (k *modelKey) isWindow() bool { return k.limit == k.limit.FixedWindow() }
 
-func (k *modelKey) windowOf(at *big.Rat) int64 { return floor(quo(at, whole(k.limit.Period()))) }
+func (k *modelKey) windowOf(at *big.Rat) int64 {
+	if k.calendar != nil {
+		return int64(k.calendar.WindowOf(time.Unix(0, floor(at))))
+	}
+	return floor(quo(at, whole(k.limit.Period())))
+}
+
+func (k *modelKey) startOf(window int64) *big.Rat {
+	if k.calendar != nil {
+		return whole(k.calendar.StartOf(int(window)).UnixNano())
+	}
+	return mul(whole(window), whole(k.limit.Period()))
+}
 
 // refill moves k on to the given time, as if no call waited.
 func (k *modelKey) refill(to *big.Rat) {
@@ -65,7 +78,7 @@ func (k *modelKey) whenThereAre(tokens int) *big.Rat {
 	case periods.Sign() <= 0:
 		return k.at
 	case k.isWindow():
-		return mul(whole(k.windowOf(k.at)+ceil(periods)), whole(k.limit.Period()))
+		return k.startOf(k.windowOf(k.at) + ceil(periods))
 	}
 	return add(k.at, mul(periods, whole(k.limit.Period())))
 }
@@ -76,7 +89,7 @@ func (k *modelKey) run(to *big.Rat) {
 		d := k.queue[0]
 		k.refill(k.whenThereAre(d.cost))
 		k.tokens, k.queue = sub(k.tokens, whole(d.cost)), k.queue[1:]
-		d.passed, d.left = k.at, &modelKey{limit: k.limit, tokens: k.tokens, at: k.at}
+		d.passed, d.left = k.at, &modelKey{limit: k.limit, calendar: k.calendar, tokens: k.tokens, at: k.at}
 	}
 	k.refill(to)
 }
@@ -225,15 +238,22 @@ func (m *model) compare() {
 	}
 }
 
-func decisionsMatchAModel(t *testing.T, s Subject) {
+func refillingKey(t *rapid.T) *modelKey { return &modelKey{limit: Limits.Draw(t, "limit")} }
+
+func calendarKey(t *rapid.T) *modelKey {
+	c := anyCalendar(t, anyUnit(t))
+	return &modelKey{limit: anyLimitIn(t, c), calendar: &c}
+}
+
+func decisionsMatchAModel(t *testing.T, s Subject, newKey func(*rapid.T) *modelKey) {
 	t.Helper()
 	checkInBubbles(t, func(t *rapid.T) {
 		m := &model{T: t, w: newWorld(t, s)}
 		m.w.wait(time.Duration(rapid.Int64Range(0, 60e6).Draw(t, "start")) * time.Microsecond)
 		for i, opts := range [3][]ratelimit.BucketOption{{ratelimit.CountRefused()}} {
-			limit := Limits.Draw(t, "limit")
-			m.keys[i] = &modelKey{limit: limit, tokens: whole(limit.Burst()), at: m.now()}
-			m.draws[i] = m.w.Bucket(bucketNames[i], limit, opts...).For(bucketNames[i])
+			k := newKey(t)
+			m.keys[i], k.tokens, k.at = k, whole(k.limit.Burst()), m.now()
+			m.draws[i] = m.w.Bucket(bucketNames[i], k.limit, opts...).For(bucketNames[i])
 		}
 		for range rapid.IntRange(10, 50).Draw(t, "steps") {
 			i := rapid.IntRange(0, 2).Draw(t, "key")

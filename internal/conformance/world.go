@@ -46,7 +46,10 @@ var Memory = Subject{Resolution: time.Nanosecond, Fresh: func(T, func() time.Tim
 // Run runs the suite.
 func Run(t *testing.T, s Subject) {
 	t.Helper()
-	for _, group := range [][]func(*world){refills, chains, clocks, ceilings, holds, changes, adjustments, quotas} {
+	for _, group := range [][]func(*world){
+		refills, chains, clocks, ceilings, holds, changes, adjustments, quotas,
+		calendars,
+	} {
 		for _, test := range group {
 			name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
 			t.Run(name[strings.LastIndexByte(name, '.')+1:], func(t *testing.T) {
@@ -55,7 +58,9 @@ func Run(t *testing.T, s Subject) {
 		}
 	}
 	t.Run("aStatedWaitIsExact", func(t *testing.T) { aStatedWaitIsExact(t, s) })
-	t.Run("decisionsMatchAModel", func(t *testing.T) { decisionsMatchAModel(t, s) })
+	t.Run("decisionsMatchAModel", func(t *testing.T) { decisionsMatchAModel(t, s, refillingKey) })
+	t.Run("calendarsMatchAModel", func(t *testing.T) { decisionsMatchAModel(t, s, calendarKey) })
+	t.Run("changedCalendarsMatchALog", func(t *testing.T) { changedCalendarsMatchALog(t, s) })
 }
 
 // A world is a limiter in the fake time of a bubble, on a clock that can also be set.
@@ -64,6 +69,7 @@ type world struct {
 	*ratelimit.Limiter
 	tick     time.Duration
 	inPieces bool
+	options  []ratelimit.Option // of the limiter
 
 	ahead atomic.Int64 // how far the clock is ahead of the bubble's
 	calls []*call      // that start has made
@@ -75,7 +81,8 @@ var minute = time.Unix(1_792_310_400, 0)
 func newWorld(t T, s Subject) *world {
 	w := &world{Assertions: require.New(t), tick: s.Resolution, inPieces: s.InPieces}
 	w.at(minute)
-	w.Limiter = ratelimit.New(append(s.Fresh(t, w.Now), ratelimit.WithClock(w))...)
+	w.options = append(s.Fresh(t, w.Now), ratelimit.WithClock(w))
+	w.Limiter = ratelimit.New(w.options...)
 	t.Cleanup(func() {
 		for _, c := range w.calls {
 			c.cancel()
@@ -96,6 +103,11 @@ func (w *world) wait(d time.Duration) {
 		w.ahead.Add(int64(d))
 		return
 	}
+	w.sleep(d)
+}
+
+// sleep lets d pass with the timers firing, as those that renew leases must.
+func (*world) sleep(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
 }
@@ -198,10 +210,26 @@ func (w *world) passing(n int, draws ...ratelimit.Draw) (passed int) {
 	return passed
 }
 
-func (w *world) left(draw ratelimit.Draw) int {
-	d, err := w.Peek(context.Background(), draw)
+func (w *world) peek(draws ...ratelimit.Draw) ratelimit.Decision {
+	d, err := w.Peek(context.Background(), draws...)
 	w.NoError(err)
-	return d.Remaining
+	return d
+}
+
+func (w *world) left(draw ratelimit.Draw) int { return w.peek(draw).Remaining }
+
+func (w *world) quota(draw ratelimit.Draw) ratelimit.Quota { return w.peek(draw).Quotas()[0] }
+
+func (w *world) charge(draws ...ratelimit.Draw) { w.NoError(w.Charge(context.Background(), draws...)) }
+
+func (w *world) reset(draws ...ratelimit.Draw) { w.NoError(w.Reset(context.Background(), draws...)) }
+
+func (w *world) release(d ratelimit.Decision) { w.NoError(w.Release(context.Background(), d)) }
+
+// fails checks that the draws are an error whose text has the given words.
+func (w *world) fails(words string, draws ...ratelimit.Draw) {
+	_, err := w.Take(context.Background(), draws...)
+	w.ErrorContains(err, words)
 }
 
 func (w *world) batch(draws ...ratelimit.Draw) []ratelimit.Decision {
