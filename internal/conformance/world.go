@@ -48,7 +48,7 @@ func Run(t *testing.T, s Subject) {
 	t.Helper()
 	for _, group := range [][]func(*world){
 		refills, chains, clocks, ceilings, holds, changes, adjustments, quotas,
-		calendars,
+		plans, calendars,
 	} {
 		for _, test := range group {
 			name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
