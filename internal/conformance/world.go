@@ -48,7 +48,7 @@ func Run(t *testing.T, s Subject) {
 	t.Helper()
 	for _, group := range [][]func(*world){
 		refills, chains, clocks, ceilings, holds, changes, adjustments, quotas,
-		plans, calendars,
+		plans, calendars, slidingWindows,
 	} {
 		for _, test := range group {
 			name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
@@ -61,6 +61,7 @@ func Run(t *testing.T, s Subject) {
 	t.Run("decisionsMatchAModel", func(t *testing.T) { decisionsMatchAModel(t, s, refillingKey) })
 	t.Run("calendarsMatchAModel", func(t *testing.T) { decisionsMatchAModel(t, s, calendarKey) })
 	t.Run("changedCalendarsMatchALog", func(t *testing.T) { changedCalendarsMatchALog(t, s) })
+	t.Run("slidingWindowsMatchALog", func(t *testing.T) { slidingWindowsMatchALog(t, s) })
 }
 
 // A world is a limiter in the fake time of a bubble, on a clock that can also be set.
