@@ -48,7 +48,7 @@ func Run(t *testing.T, s Subject) {
 	t.Helper()
 	for _, group := range [][]func(*world){
 		refills, chains, clocks, ceilings, holds, changes, adjustments, quotas,
-		plans, calendars, slidingWindows, places,
+		plans, calendars, slidingWindows, places, lockouts,
 	} {
 		for _, test := range group {
 			name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
@@ -63,6 +63,7 @@ func Run(t *testing.T, s Subject) {
 	t.Run("changedCalendarsMatchALog", func(t *testing.T) { changedCalendarsMatchALog(t, s) })
 	t.Run("slidingWindowsMatchALog", func(t *testing.T) { slidingWindowsMatchALog(t, s) })
 	t.Run("placesMatchASet", func(t *testing.T) { placesMatchASet(t, s) })
+	t.Run("lockoutsMatchAModel", func(t *testing.T) { lockoutsMatchAModel(t, s) })
 }
 
 // A world is a limiter in the fake time of a bubble, on a clock that can also be set.
