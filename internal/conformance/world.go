@@ -48,7 +48,7 @@ func Run(t *testing.T, s Subject) {
 	t.Helper()
 	for _, group := range [][]func(*world){
 		refills, chains, clocks, ceilings, holds, changes, adjustments, quotas,
-		plans, calendars, slidingWindows, places, lockouts,
+		plans, calendars, slidingWindows, places, lockouts, warnings,
 	} {
 		for _, test := range group {
 			name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
