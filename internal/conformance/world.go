@@ -57,7 +57,11 @@ func Run(t *testing.T, s Subject) {
 			})
 		}
 	}
-	t.Run("aStatedWaitIsExact", func(t *testing.T) { aStatedWaitIsExact(t, s) })
+	t.Run("aStatedWaitIsExact", func(t *testing.T) {
+		for _, k := range []kind{refillingKind, mixedKind, slidingKind} {
+			t.Run(k.name, func(t *testing.T) { aStatedWaitIsExact(t, s, k) })
+		}
+	})
 	t.Run("decisionsMatchAModel", func(t *testing.T) { decisionsMatchAModel(t, s, refillingKey) })
 	t.Run("calendarsMatchAModel", func(t *testing.T) { decisionsMatchAModel(t, s, calendarKey) })
 	t.Run("changedCalendarsMatchALog", func(t *testing.T) { changedCalendarsMatchALog(t, s) })
