@@ -105,7 +105,7 @@ func (d *Decision) summarize(steps []engine.Step, held int64) {
 	for i := range steps {
 		s, e := &steps[i], &entries[i]
 		e.limit, e.hash = s.Limit, s.Hash
-		if e.Read(&s.Level, s.Taken); s.Outcome != engine.Charged || e.Used+s.Cost+s.Keep > s.Limit.Burst || s.Ahead > 0 || s.Origin != engine.Home || s.InFlight() {
+		if e.Read(&s.Level, s.Taken); s.Outcome != engine.Charged || e.Used+s.Cost+s.Keep > s.Limit.Burst || s.Ahead > 0 || s.Origin != engine.Home || s.InFlight() || s.Lock != nil {
 			d.noteShortage(s, e, i)
 		}
 	}

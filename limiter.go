@@ -167,7 +167,8 @@ func (l *Limiter) Wait(ctx context.Context, draws ...Draw) error {
 // and does not wait. So its figures are those from before the draws.
 //
 // A changed limit applies to a key from its next call, and a peek is not a call. Until
-// then the key refills at its old rate, whatever waits Peek reports.
+// then the key refills at its old rate, whatever waits Peek reports. Nor is a peek a breach,
+// so its wait leaves out a [Lockout] that Take would begin.
 func (l *Limiter) Peek(ctx context.Context, draws ...Draw) (d Decision, err error) {
 	_, err = l.decide(ctx, engine.Peek, draws, &d, releases)
 	return d, err

@@ -20,7 +20,7 @@ var calendars = []func(*world){
 	aUseOutlivesAChangeOfAnchorUntilItsWindowEnds,
 	aUseEndsWithItsWindowEvenIfTheNewOneIsLonger,
 	aRefundAfterTwoChangesOfAnchorStaysOutOfTheNewWindow,
-	aChangeOfZoneForgivesNoDebt,
+	aChangeOfZoneForgivesNoDebt, changesOfAnchorPayOffNoDebt,
 	alternatingZonesGiveNoExtraTokens,
 	aChangeOfPeriodMovesWhatWasUsed,
 	aStepBackIntoAnEarlierMonthCreatesNoTokens,
@@ -182,6 +182,19 @@ func aChangeOfZoneForgivesNoDebt(w *world) {
 	w.refused(w.tick, moved)
 	w.wait(w.tick)
 	w.passes(moved)
+}
+
+func changesOfAnchorPayOffNoDebt(w *world) {
+	limit := ratelimit.PerDay(10).In(time.UTC)
+	k := w.key("b", limit)
+	w.charge(k.Cost(500))
+	for range 60 {
+		k = k.Under(limit.From(w.Now().Add(2 * time.Second)))
+		w.take(k.Cost(0))
+		w.wait(time.Second)
+	}
+	w.wait(48 * time.Hour)
+	w.Equal(500, w.take(k).Quotas()[0].Used)
 }
 
 func alternatingZonesGiveNoExtraTokens(w *world) {

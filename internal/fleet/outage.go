@@ -105,7 +105,7 @@ func (s *Server) fallBack(c *call, doubt *link.Doubt) {
 
 func shiftReceipts(steps []engine.Step, d int64) {
 	for i := range steps {
-		if !steps[i].Limit.Window {
+		if !steps[i].Limit.Window && steps[i].Receipt != (rule.Receipt{}) {
 			steps[i].Receipt = steps[i].Receipt.Shift(d)
 		}
 	}

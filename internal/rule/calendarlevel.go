@@ -100,7 +100,7 @@ func (l *Level) loadCalendar(s State) {
 		early = used.over(old.span(limit.Burst, 0))
 	}
 	if old.Window && old.Period == limit.Period && firstEnd != l.windowEnd() { // the anchor or the zone has changed
-		early = max(early, 1)
+		early = used.ticks // or a change to windows that end sooner would pay off a debt
 	}
 	var lots [2]Lot
 	if early > 0 {
@@ -183,7 +183,7 @@ func (l *Level) calendarWait(tokens int64) int64 {
 func (l *Level) refundCalendar(tokens, until int64) {
 	r, carried := l.limit, l.lots.first()
 	fromCarried := min(max(tokens-r.whole(l.used), 0), carried.Tokens)
-	if carried.Until == until {
+	if until <= carried.Until && (until == carried.Until || until != l.windowEnd()) {
 		fromCarried = min(tokens, carried.Tokens)
 	}
 	carried.Tokens -= fromCarried

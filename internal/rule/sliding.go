@@ -2,6 +2,7 @@ package rule
 
 import (
 	"cmp"
+	"math"
 	"slices"
 )
 
@@ -167,20 +168,29 @@ func (l *Level) insert(lot Lot) {
 		list[i].Tokens, excess = list[i].Tokens-dropped, excess-dropped
 	}
 
-	// One lot may have to join the next. Under an exact limit that is the first, as the
-	// others hold more than the count. Otherwise it is the one that is delayed least.
-	joins := 0
-	for i := 1; i < len(list)-1 && l.limit.Burst > exactUpTo; i++ {
-		if list[i+1].Until-list[i].Until < list[joins+1].Until-list[joins].Until {
-			joins = i
-		}
-	}
+	joins := l.leastHarmedByJoining(list)
 	for i := range list[1:] {
 		if l.sameLot(list[i].Until, list[i+1].Until) || i == joins && len(list) > exactUpTo+1 {
 			list[i].Tokens, list[i+1].Tokens = 0, list[i].Tokens+list[i+1].Tokens
 		}
 	}
 	l.setLots(list)
+}
+
+// leastHarmedByJoining returns the index of the lot that is to join the next if list is too long. That
+// is the one whose neighbours are closest. Under an exact limit, the lots that hold the latest
+// tokens up to its count keep their times.
+func (l *Level) leastHarmedByJoining(list []Lot) (index int) {
+	loose := len(list) - 1
+	for kept := int64(0); l.limit.Burst <= exactUpTo && loose > 0 && kept < l.limit.Burst; loose-- {
+		kept += list[loose].Tokens
+	}
+	for i, least := 1, int64(math.MaxInt64); i < loose; i++ {
+		if gap := list[i+1].Until - list[i-1].Until; gap < least {
+			index, least = i, gap
+		}
+	}
+	return index
 }
 
 // refundSliding gives back tokens that were to come back at until. After an outage, or a change
