@@ -148,5 +148,5 @@ func hasChanged(r *rule.Record, level *rule.Level, loans rule.Loans) bool {
 	case level.IsFull():
 		return r.State.Rate != nil && !r.State.IsFull(r.Now)
 	}
-	return level.State() != r.State
+	return !level.State().Equal(r.State)
 }

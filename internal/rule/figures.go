@@ -39,13 +39,13 @@ func (f *Figures) Read(l *Level, taken int64) {
 
 // readOtherwise is the rest of Read for a limit that is not [Even].
 func (f *Figures) readOtherwise(l *Level) {
-	switch burst := l.limit.Burst; {
-	case l.limit.Kind == ByCalendar:
+	switch burst := l.limit.Burst; l.limit.Kind {
+	case ByCalendar:
 		f.Reset, f.slack = l.untilWindowsEnd(max(l.used.ticks, 1)), l.windowEnd()
 		if !l.lots.IsEmpty() {
 			f.Used, f.Reset = l.Used(), l.Wait(burst)
 		}
-	case l.limit.Kind == Sliding:
+	case Sliding:
 		if f.Reset = 0; f.Used > 0 {
 			f.Reset, f.slack = l.start-f.at, l.backAt(max(f.Used-burst, 0)+1)-f.at
 		}

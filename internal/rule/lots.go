@@ -33,9 +33,16 @@ func (all Lots) IsEmpty() bool { return all.log == nil }
 
 func (all Lots) size() int32 { return all.to - all.from }
 
+func (all Lots) bytes() []byte {
+	if all.IsEmpty() {
+		return nil
+	}
+	return all.log.bytes[all.from:all.to]
+}
+
 // cut returns the first lot of a list that is not empty, and the rest.
 func (all Lots) cut() (lot Lot, rest Lots) {
-	b := all.log.bytes[all.from:all.to]
+	b := all.bytes()
 	tokens, n := binary.Uvarint(b[8:])
 	if all.from += 8 + int32(n); all.size() > 0 {
 		rest = all
@@ -62,7 +69,7 @@ func (all Lots) with(lot Lot) Lots {
 		return lotsOf(added, 0)
 	}
 	if int(all.to+n) > len(all.log.bytes) || !all.log.end.CompareAndSwap(all.to, all.to+n) {
-		all = lotsOf(all.log.bytes[all.from:all.to], n+min(all.size(), 90))
+		all = lotsOf(all.bytes(), n+min(all.size(), 90))
 		all.log.end.Add(n)
 	}
 	copy(all.log.bytes[all.to:], added)

@@ -1,5 +1,7 @@
 package rule
 
+import "bytes"
+
 // A State is what a store keeps for a key. The zero State is a key that has used nothing.
 type State struct {
 	Full  int64 // when all of the key's tokens are back, on Rate's clock
@@ -12,6 +14,13 @@ type State struct {
 
 	// Lots are tokens that come back at times of their own, in a sliding window or under a calendar.
 	Lots Lots
+}
+
+// Equal reports whether s and o say the same. Unlike ==, it looks at what their lots are.
+func (s State) Equal(o State) bool {
+	same := bytes.Equal(s.Lots.bytes(), o.Lots.bytes())
+	s.Lots = o.Lots
+	return same && s == o
 }
 
 // Limit returns the last limit that s was counted under, or nil for the zero State.
