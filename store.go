@@ -59,6 +59,10 @@ type StoreSettings = struct {
 	// is taken to be down. The default is 500 ms.
 	Timeout time.Duration
 
+	// Parallel is how many queues of calls there are for each node, from 1 to the default of 4.
+	// Each has one Update under way. Fewer make for larger updates on fewer connections.
+	Parallel int
+
 	// Node is for a store that spreads its keys over several nodes. Each key has a group, which
 	// is the text in braces after its prefix, and Node names the node that holds a group. The
 	// keys of one Update then all have the same group, and each node has its own outages.
@@ -76,6 +80,10 @@ var (
 	// ErrNotTogether is for a [Store] to return from Update if it cannot change those keys
 	// atomically at the moment, and has written nothing. The library then tries with fewer.
 	ErrNotTogether = link.ErrNotTogether
+
+	// ErrBusy is for a [Store] to return from Update if it has written nothing, because others have
+	// held the keys for 2 s. The calls then fail with [ErrUnavailable], but the store is not taken to be down.
+	ErrBusy = link.ErrBusy
 )
 
 // Connecting is for a [Store] that may have to wait for a connection. In Update, call it with

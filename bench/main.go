@@ -32,6 +32,7 @@ var sections = []section{
 	{"floors", floorsTable},
 	{"footprint", footprintTable},
 	{"redis", redisTable},
+	{"sql", sqlTable},
 	{"quotas", quotasTable},
 	{"sharedquotas", redisQuotasTable},
 	{"load", loadTable},

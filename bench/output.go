@@ -34,6 +34,11 @@ func nanoseconds(ns float64) string {
 	return fmt.Sprintf("%.3g ms", ns)
 }
 
+// waits writes the median and the 99th percentile of a call's time.
+func (r result) waits() string {
+	return nanoseconds(float64(r.p50)) + ", " + nanoseconds(float64(r.p99))
+}
+
 func times(ratio float64) string { return fmt.Sprintf("%.3g×", ratio) }
 
 // perSecond writes a rate to three digits, with commas.
@@ -55,6 +60,10 @@ func machine() string {
 	version, _ := exec.Command("redis-server", "--version").Output()
 	if m := regexp.MustCompile(`v=(\S+)`).FindSubmatch(version); m != nil {
 		line += ", Redis " + string(m[1]) + " on loopback"
+	}
+	version, _ = exec.Command("postgres", "--version").Output()
+	if m := regexp.MustCompile(`\) (\S+)`).FindSubmatch(version); m != nil {
+		line += ", PostgreSQL " + string(m[1]) + " likewise"
 	}
 	return line + ".\n"
 }

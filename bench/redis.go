@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"net"
 	"os/exec"
 	"time"
@@ -115,9 +114,6 @@ func (c redisContest) run(t *table) {
 	}
 	name, peer := fastest(names, one)
 	_, peerOnTwo := fastest(names, two)
-	waits := func(r result) string {
-		return fmt.Sprint(nanoseconds(float64(r.p50)), ", ", nanoseconds(float64(r.p99)))
-	}
-	t.row(c.name, perSecond(1e9/one[0].ns), waits(one[0]), perSecond(1e9/peer.ns)+" ("+name+")", waits(peer),
+	t.row(c.name, perSecond(1e9/one[0].ns), one[0].waits(), perSecond(1e9/peer.ns)+" ("+name+")", peer.waits(),
 		chart(c.name, peer.ns/one[0].ns), times(peerOnTwo.ns/two[0].ns))
 }

@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
-# Runs the tests that need nginx, Chromium or curl, and then checks that each module
+# Runs the tests that need nginx, Chromium, curl or PgBouncer, and then checks that each module
 # installs. A program that is missing is installed from Debian's packages.
 set -euo pipefail
 
 cd "$(dirname "$0")/.."
-PATH=$PATH:/usr/sbin # where Debian puts nginx
+PATH=$PATH:/usr/sbin # where Debian puts nginx and pgbouncer
 
 missing=()
-for program in nginx chromium curl git; do # each is its package's name too
+for program in nginx chromium curl git pgbouncer; do # each is its package's name too
 	command -v "$program" >/dev/null || missing+=("$program")
 done
 
@@ -24,4 +24,6 @@ if [ ${#missing[@]} -gt 0 ]; then
 fi
 
 RATELIMIT_NO_SKIP=1 go test -race -count=1 -run 'Nginx|APageOn|Curl' ./compat
+. scripts/servers.sh
+go test -race -count=1 -run PgBouncer ./sqlstore
 scripts/check-install.sh

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Runs the tests of every module, on real Redis and Valkey servers. Arguments go to
-# "go test". Only the tests that need nginx or Chromium may skip; compat.sh runs those.
+# Runs the tests of every module, on real Redis, Valkey and PostgreSQL servers. Arguments go to
+# "go test". Only the tests that need nginx, Chromium or PgBouncer may skip; compat.sh runs those.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 . scripts/servers.sh

@@ -18,10 +18,10 @@ import (
 
 func main() {
 	addr := flag.String("addr", "127.0.0.1:8080", "the `address` to listen on")
-	redis := demo.RedisFlags()
+	storeFlags := demo.StoreFlags()
 	flag.Parse()
 
-	store, err := redis.Open("gateway:")
+	store, err := storeFlags.Open("gateway:")
 	if err != nil {
 		log.Fatal(err)
 	}

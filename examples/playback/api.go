@@ -11,7 +11,6 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/examples/internal/demo"
 	"github.com/ratelimit/ratelimit/metrics"
-	"github.com/ratelimit/ratelimit/redisstore"
 	"github.com/ratelimit/ratelimit/reuse"
 )
 
@@ -33,7 +32,7 @@ type api struct {
 }
 
 // newAPI returns the API. If store is not nil, servers share counts and tickets through it.
-func newAPI(store *redisstore.Store, log *slog.Logger) *api {
+func newAPI(store ratelimit.Store, log *slog.Logger) *api {
 	registry := prometheus.NewRegistry()
 	opts := []ratelimit.Option{
 		ratelimit.WithHeaders(ratelimit.HeadersOnRefusal),

@@ -18,10 +18,10 @@ import (
 func main() {
 	addr := flag.String("addr", "127.0.0.1:8080", "the `address` to listen on")
 	path := flag.String("overrides", "overrides.json", "a JSON `file` of limits by organisation, read again every second")
-	redis := demo.RedisFlags()
+	storeFlags := demo.StoreFlags()
 	flag.Parse()
 
-	store, err := redis.Open("playback:")
+	store, err := storeFlags.Open("playback:")
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/examples/internal/demo"
-	"github.com/ratelimit/ratelimit/redisstore"
 	"github.com/ratelimit/ratelimit/reuse"
 )
 
@@ -21,7 +20,7 @@ type api struct {
 }
 
 // newAPI returns the API. If store is not nil, servers share counts and receipts through it.
-func newAPI(store *redisstore.Store, opts ...ratelimit.Option) *api {
+func newAPI(store ratelimit.Store, opts ...ratelimit.Option) *api {
 	var reuseOpts []reuse.Option
 	if store != nil {
 		opts = append(opts, ratelimit.WithStore(store))

@@ -12,10 +12,10 @@ import (
 
 func main() {
 	addr := flag.String("addr", "127.0.0.1:8080", "the `address` to listen on")
-	redis := demo.RedisFlags()
+	storeFlags := demo.StoreFlags()
 	flag.Parse()
 
-	store, err := redis.Open("pushapi:")
+	store, err := storeFlags.Open("pushapi:")
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -31,7 +31,7 @@ func main() {
 }
 
 const whatIsShared = `
-# Servers on this Redis share their counts and Idempotency-Keys, while it is up.
+# Servers on this store share their counts and Idempotency-Keys, while it is up.
 # They do not share records: only the server that took a notification can return it.
 `
 

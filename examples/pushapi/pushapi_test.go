@@ -17,7 +17,6 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/examples/internal/demotest"
-	"github.com/ratelimit/ratelimit/internal/servertest"
 )
 
 const (
@@ -260,8 +259,7 @@ func TestTheProgram(t *testing.T) {
 		assert.Contains(t, string(out), "choose another address with -addr")
 	})
 
-	t.Run("shares counts and replays through Redis, but not records", func(t *testing.T) {
-		flags := []string{"-redis", servertest.Start(t, servertest.Redis, nil).URL(), "-redis-timeout", "10s"}
+	demotest.OnEachStore(t, "shares counts and replays but not records", func(t *testing.T, flags []string) {
 		a, b := server{url: demotest.Start(t, program, flags...).URL}, server{url: demotest.Start(t, program, flags...).URL}
 		id := idOf(t, a.post("demo-key-1", broadcast, "Idempotency-Key", "k"))
 		replay := b.post("demo-key-2", broadcast, "Idempotency-Key", "k")

@@ -13,10 +13,10 @@ import (
 
 func main() {
 	addr := flag.String("addr", "127.0.0.1:8080", "the `address` to listen on")
-	redis := demo.RedisFlags()
+	storeFlags := demo.StoreFlags()
 	flag.Parse()
 
-	store, err := redis.Open("saas:")
+	store, err := storeFlags.Open("saas:")
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -41,7 +41,7 @@ func logWarning(tenantID string, q ratelimit.Quota) {
 }
 
 const whatIsShared = `
-# Servers on this Redis share their counts and lockouts, while it is up.
+# Servers on this store share their counts and lockouts, while it is up.
 # They do not share the table of tenants: change a plan on each of them.
 `
 

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -15,7 +16,6 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/examples/internal/demotest"
-	"github.com/ratelimit/ratelimit/internal/servertest"
 )
 
 const (
@@ -254,8 +254,16 @@ func TestTheProgram(t *testing.T) {
 		assert.Regexp(t, `(?s)200 OK.*Too many requests.*"free".*"used":801.*"team".*"used":801.*"done".*demo-key-news.*is wrong.*Retry-After: 900`, out)
 	})
 
-	t.Run("shares quotas and lockouts through Redis", func(t *testing.T) {
-		flags := []string{"-redis", servertest.Start(t, servertest.Redis, nil).URL(), "-redis-timeout", "10s"}
+	t.Run("says what is wrong with a store's URL, but not its password", func(t *testing.T) {
+		for _, url := range []string{"mysql://a:secret@db", "postgres://a:secret@db:port/", "redis://a:secret@db:port", "sqlite:"} {
+			out, err := exec.Command(program, "-store", url).CombinedOutput()
+			require.Error(t, err)
+			assert.Contains(t, string(out), "write a URL such as")
+			assert.NotContains(t, string(out), "secret")
+		}
+	})
+
+	demotest.OnEachStore(t, "shares quotas and lockouts", func(t *testing.T, flags []string) {
 		a, b := server{url: demotest.Start(t, program, flags...).URL}, server{url: demotest.Start(t, program, flags...).URL}
 		a.export(t, shop, 3)
 		b.export(t, shop, 2)

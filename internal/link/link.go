@@ -33,10 +33,11 @@ type Write = struct {
 
 // Settings is ratelimit.StoreSettings.
 type Settings = struct {
-	Prefix  string
-	Secret  []byte
-	Timeout time.Duration
-	Node    func(group string) string
+	Prefix   string
+	Secret   []byte
+	Timeout  time.Duration
+	Parallel int
+	Node     func(group string) string
 }
 
 // A RunScript runs a store's script once for each list of keys, with its argument, and
@@ -63,7 +64,7 @@ var (
 	// ErrNotTogether is ratelimit.ErrNotTogether.
 	ErrNotTogether = errors.New("ratelimit: the store cannot change these keys together")
 
-	// ErrBusy ends a job that has waited too long for a store that is answering.
+	// ErrBusy is ratelimit.ErrBusy. It also ends a job that has waited too long in its lane.
 	ErrBusy = errors.New("too many calls are waiting for it")
 )
 
@@ -83,6 +84,7 @@ type Link struct {
 	store   Store
 	nodeOf  func(group string) string
 	timeout time.Duration
+	lanes   uint32 // for Update, of each node
 
 	script    Script
 	runScript RunScript // nil if the store has no script of that version
@@ -147,6 +149,7 @@ func newLink(store Store) *Link {
 	s := store.Settings()
 	l := &Link{
 		Names: newNames(s.Prefix, s.Secret), store: store, nodeOf: s.Node, timeout: cmp.Or(max(s.Timeout, 0), defaultTimeout),
+		lanes: uint32(cmp.Or(min(max(s.Parallel, 0), updateLanes), updateLanes)),
 		nodes: map[string]*node{}, attempts: map[*attempt]struct{}{},
 	}
 	if l.nodeOf == nil {

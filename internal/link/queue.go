@@ -83,7 +83,7 @@ func (l *Link) enqueue(j *Job) {
 	}
 	ln := &n.script
 	if !j.Scripted || l.runScript == nil || l.scriptFailed {
-		ln = &n.updates[crc32.ChecksumIEEE([]byte(l.Group(j.Keys[0])))%updateLanes]
+		ln = &n.updates[crc32.ChecksumIEEE([]byte(l.Group(j.Keys[0])))%l.lanes]
 	}
 	ln.arrived++
 	j.Waited, j.queuedAt, j.turn = true, l.watch.elapsed, turn{ln.round, ln.arrived}

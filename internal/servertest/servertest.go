@@ -1,4 +1,4 @@
-// Package servertest runs real Redis and Valkey servers for the tests of every module.
+// Package servertest runs real Redis, Valkey and PostgreSQL servers for the tests of every module.
 // It needs no client library.
 //
 // A test is skipped if the program is not on PATH. scripts/test.sh makes sure that it is.
@@ -25,7 +25,7 @@ const (
 	Valkey = "valkey-server"
 )
 
-// A Server is a server process on a loopback port. It ends with its test.
+// A Server is a Redis or Valkey process on a loopback port. It ends with its test.
 type Server struct {
 	Addr string
 
@@ -37,10 +37,7 @@ type Server struct {
 // Start runs program with the given lines added to its configuration, and the given flags.
 func Start(tb testing.TB, program string, config []string, flags ...string) *Server {
 	tb.Helper()
-	path, err := exec.LookPath(program)
-	if err != nil {
-		tb.Skipf("%s is not on PATH; scripts/test.sh installs it", program)
-	}
+	need(tb, program, "scripts/test.sh")
 
 	dir, port := tb.TempDir(), FreePort(tb)
 	file := filepath.Join(dir, "server.conf")
@@ -50,7 +47,7 @@ func Start(tb testing.TB, program string, config []string, flags ...string) *Ser
 	}
 	require.NoError(tb, os.WriteFile(file, []byte(strings.Join(lines, "\n")+"\n"), 0o600))
 
-	s := &Server{Addr: "127.0.0.1:" + port, tb: tb, args: append([]string{path, file}, flags...)}
+	s := &Server{Addr: "127.0.0.1:" + port, tb: tb, args: append([]string{program, file}, flags...)}
 	tb.Cleanup(s.Kill)
 	s.Restart()
 	return s

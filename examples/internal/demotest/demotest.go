@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/internal/servertest"
 )
 
 // A Reply is a response that has been read.
@@ -110,4 +112,16 @@ func (p *Process) Paste(t *testing.T, last string) string {
 	out, err := shell.Output()
 	require.NoError(t, err)
 	return string(out)
+}
+
+// OnEachStore runs test with the flags for a new store of each kind.
+func OnEachStore(t *testing.T, name string, test func(t *testing.T, flags []string)) {
+	t.Helper()
+	for kind, url := range map[string]func(*testing.T) string{
+		"Redis":      func(t *testing.T) string { return servertest.Start(t, servertest.Redis, nil).URL() },
+		"PostgreSQL": func(t *testing.T) string { return servertest.StartPostgres(t).URL() },
+		"SQLite":     func(t *testing.T) string { return "sqlite:" + filepath.Join(t.TempDir(), "limits.db") },
+	} {
+		t.Run(name+" through "+kind, func(t *testing.T) { test(t, []string{"-store", url(t), "-store-timeout", "10s"}) })
+	}
 }

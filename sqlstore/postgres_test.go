@@ -1,0 +1,252 @@
+package sqlstore_test
+
+import (
+	"context"
+	"database/sql"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/pgserver"
+	"github.com/ratelimit/ratelimit/internal/servertest"
+	"github.com/ratelimit/ratelimit/sqlstore"
+	"github.com/ratelimit/ratelimit/storetest"
+)
+
+func postgresBehind(addr string) target { return postgresAt(pgserver.URL(addr, "postgres")) }
+
+// inEachDriver runs test with each common way to reach the server at addr.
+func inEachDriver(t *testing.T, addr string, test func(t *testing.T, at target)) {
+	t.Helper()
+	url := pgserver.URL(addr, "postgres")
+	for name, at := range map[string]target{
+		"pgx":                  postgresAt(url),
+		"pgx, exec mode":       postgresAt(url + "&default_query_exec_mode=exec"),
+		"pgx, simple protocol": postgresAt(url + "&default_query_exec_mode=simple_protocol"),
+		"pq":                   {"postgres", url, sqlstore.Postgres},
+	} {
+		t.Run(name, func(t *testing.T) { test(t, at) })
+	}
+}
+
+func TestEachDriverKeepsTheContractWhateverTheDefaultIsolation(t *testing.T) {
+	pg := servertest.StartPostgres(t)
+	do(t, postgresAt(pg.URL()).open(t), "ALTER DATABASE postgres SET default_transaction_isolation = serializable")
+	inEachDriver(t, pg.Addr, func(t *testing.T, at target) {
+		storetest.Run(t, func() ratelimit.Store { return at.store(t, patient) })
+	})
+}
+
+func TestServersShareCountsThroughPgBouncer(t *testing.T) {
+	pg := servertest.StartPostgres(t)
+	inEachDriver(t, pg.StartPgBouncer(), func(t *testing.T, at target) {
+		servers := at.fleet(t, 10, 37, patient, sqlstore.WithPrefix(t.Name()))
+		assert.Equal(t, 37*8, race(servers, 4, 16, func(s *server, n int) bool { return s.allows(strconv.Itoa(n % 8)) }))
+		admin := postgresAt(pgserver.URL(pg.Addr, "postgres")).open(t)
+		assert.Zero(t, ask[int](t, admin, "SELECT count(*) FROM pg_stat_activity WHERE state LIKE 'idle in%'"))
+	})
+}
+
+func TestChainsInOppositeOrdersNeverDeadlock(t *testing.T) {
+	pg := servertest.StartPostgres(t)
+	at := postgresAt(pg.URL())
+	do(t, at.open(t), "ALTER DATABASE postgres SET deadlock_timeout = 1")
+	servers := at.fleet(t, 6, 1e6, patient)
+	assert.Equal(t, 6*3*30, race(servers, 3, 30, func(s *server, n int) bool {
+		a, b, c := strconv.Itoa(n%7), strconv.Itoa(10+n%5), "new"+strconv.Itoa(n/4)
+		if n%2 == 0 {
+			return s.allows(c, "k", b, a)
+		}
+		return s.allows(a, b, "k", c)
+	}))
+	assert.Equal(t, 6*3*30, servers[0].used("k"))
+	assert.NotContains(t, pg.Log(), "deadlock")
+}
+
+// freezing is a store whose next Update stops inside its transaction, until thaw is closed.
+type freezing struct {
+	ratelimit.Store
+	armed        atomic.Bool
+	frozen, thaw chan struct{}
+}
+
+func (s *freezing) Update(ctx context.Context, keys []string, change func(time.Time, [][]byte) []ratelimit.Write) error {
+	return s.Store.Update(ctx, keys, func(now time.Time, values [][]byte) []ratelimit.Write {
+		writes := change(now, values)
+		if len(keys) > 1 && strings.Contains(keys[0], ":b:") && s.armed.CompareAndSwap(true, false) {
+			close(s.frozen)
+			<-s.thaw
+		}
+		return writes
+	})
+}
+
+// Settings keeps the limiter from giving up, as a frozen process could not.
+func (s *freezing) Settings() ratelimit.StoreSettings {
+	settings := s.Store.Settings()
+	settings.Timeout = time.Minute
+	return settings
+}
+
+func TestAServerThatFreezesInATransactionLosesItsLocks(t *testing.T) {
+	at := postgresAt(servertest.StartPostgres(t).URL())
+	store := &freezing{Store: at.store(t), frozen: make(chan struct{}), thaw: make(chan struct{})}
+	frozen, other := newServer(t, store, 10), newServer(t, at.store(t, hasty), 10)
+	require.True(t, frozen.allows("k") && other.allows("k"))
+
+	store.armed.Store(true)
+	var wg sync.WaitGroup
+	wg.Go(func() { assert.True(t, frozen.allows("k")) })
+	<-store.frozen
+	assert.True(t, other.allows("k"))
+	close(store.thaw)
+	wg.Wait()
+
+	assert.Equal(t, 4, other.used("k"))
+	frozen.neverFellBack()
+	other.neverFellBack()
+}
+
+func TestARowThatStaysLockedFailsItsCallsAndIsNoOutage(t *testing.T) {
+	at := postgresAt(servertest.StartPostgres(t).URL())
+	s := newServer(t, at.store(t, hasty), 10)
+	require.True(t, s.allows("k"))
+
+	release := at.hold(t, "BEGIN", "SELECT 1 FROM ratelimit_v1 WHERE key LIKE '%:b:%' FOR UPDATE")
+	_, err := s.Take(t.Context(), s.bucket.For("k"))
+	require.ErrorIs(t, err, ratelimit.ErrUnavailable)
+	assert.True(t, s.allows("other"))
+	release()
+
+	assert.Equal(t, 1, s.used("k"))
+	s.neverFellBack()
+}
+
+func TestEveryCallIsCountedOnceThroughEachKindOfOutage(t *testing.T) {
+	pg := servertest.StartPostgres(t)
+	direct, relay := postgresAt(pg.URL()), pg.Relay(0)
+	stopping := func(signal os.Signal) func(*testing.T) func() {
+		return func(t *testing.T) func() {
+			pg.Stop(signal)
+			return func() { require.NoError(t, pg.Start()) }
+		}
+	}
+	for _, c := range []struct {
+		name, cause string
+		at          target
+		breakIt     func(t *testing.T) (mend func())
+	}{
+		{"killed", "sqlstore", direct, stopping(os.Kill)},
+		{"restarted", "sqlstore", direct, stopping(os.Interrupt)},
+		{"silent", "no reply", postgresBehind(relay.Addr()), func(*testing.T) func() { return relay.Drop() }},
+		{"the table locked", "no reply", direct, func(t *testing.T) func() { return direct.hold(t, "BEGIN", "LOCK ratelimit_v1") }},
+		{"read-only", "read-only", direct, func(t *testing.T) func() {
+			admin := direct.open(t)
+			do(t, admin, "ALTER SYSTEM SET default_transaction_read_only = on", "SELECT pg_reload_conf()")
+			return func() { do(t, admin, "ALTER SYSTEM RESET default_transaction_read_only", "SELECT pg_reload_conf()") }
+		}},
+		{"back as a replica", "sqlstore", direct, func(t *testing.T) func() {
+			pg.Stop(os.Interrupt)
+			require.NoError(t, os.WriteFile(pg.File("standby.signal"), nil, 0o644))
+			require.NoError(t, pg.Start())
+			return func() { do(t, direct.open(t), "SELECT pg_promote()") }
+		}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			s := newServer(t, c.at.store(t, hasty, sqlstore.WithPrefix(c.name)), 1e6)
+			assert.ErrorContains(t, s.outlasts(func() func() { return c.breakIt(t) }), c.cause)
+		})
+	}
+}
+
+func TestConnectionsThatEndedWhileIdleAreNoOutage(t *testing.T) {
+	pg := servertest.StartPostgres(t)
+	relay, admin := pg.Relay(0), postgresAt(pg.URL()).open(t)
+	inEachDriver(t, relay.Addr(), func(t *testing.T, at target) {
+		db := at.open(t)
+		db.SetMaxIdleConns(12)
+		s := newServer(t, sqlstore.Postgres(db, patient, sqlstore.WithPrefix(t.Name())), 10)
+		for _, end := range []func(){relay.CloseAll, relay.ResetOnUse, func() {
+			const others = "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
+			do(t, admin, "SELECT pg_terminate_backend(pid) "+others)
+			servertest.Await(t, "the sessions to end", func() bool { return ask[int](t, admin, "SELECT count(*) "+others) == 0 })
+		}} {
+			fill(t, db, 12)
+			end()
+			assert.True(t, s.allows("k"))
+		}
+		assert.Equal(t, 3, s.used("k"))
+		s.neverFellBack()
+	})
+}
+
+// fill leaves n working connections idle in a pool.
+func fill(t *testing.T, db *sql.DB, n int) {
+	t.Helper()
+	for working := 0; working < n; {
+		conn, err := db.Conn(t.Context())
+		require.NoError(t, err)
+		defer conn.Close()
+		if conn.PingContext(t.Context()) == nil {
+			working++
+		}
+	}
+}
+
+func TestADistantDatabaseIsNoOutage(t *testing.T) {
+	at := postgresBehind(servertest.StartPostgres(t).Relay(120 * time.Millisecond).Addr())
+	servers := at.fleet(t, 2, 20, hasty) // a first call has more round trips than fit in the timeout
+	assert.Equal(t, 20, race(servers, 16, 1, func(s *server, _ int) bool { return s.allows("k") }))
+}
+
+func TestAFloodTakesFewConnectionsAndKeepsThem(t *testing.T) {
+	db := postgresAt(servertest.StartPostgres(t).URL()).open(t)
+	s := newServer(t, sqlstore.Postgres(db, patient), 1)
+	assert.Equal(t, 2000, race([]*server{s}, 200, 10, func(s *server, n int) bool { return s.allows(strconv.Itoa(n)) }))
+	assert.LessOrEqual(t, db.Stats().OpenConnections, 2)
+	assert.Zero(t, db.Stats().MaxIdleClosed)
+	assert.Less(t, ask[int](t, db, "SELECT count(DISTINCT xmin::text) FROM ratelimit_v1"), 500, "calls share transactions")
+	s.neverFellBack()
+}
+
+func TestTheApplicationGetsItsConnectionBackAsItWas(t *testing.T) {
+	db := postgresAt(servertest.StartPostgres(t).URL()).open(t)
+	db.SetMaxOpenConns(1)
+	const state = "SELECT pg_backend_pid() || string_agg(name || setting, ' ' ORDER BY name) || (now() = statement_timestamp()) FROM pg_settings"
+	before := ask[string](t, db, state)
+	require.NoError(t, sqlstore.Postgres(db, patient).Check(t.Context()))
+	assert.Equal(t, before, ask[string](t, db, state))
+}
+
+func TestCheckNamesTheCauseOnPostgres(t *testing.T) {
+	pg := servertest.StartPostgres(t)
+	admin := postgresAt(pg.URL()).open(t)
+	do(t, admin, "CREATE ROLE app LOGIN PASSWORD 'right'", "REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+	app := "postgres://app:right@" + pg.Addr + "/postgres?sslmode=disable"
+	names := func(cause string, at target) {
+		t.Helper()
+		err := at.store(t, patient).Check(t.Context())
+		require.ErrorContains(t, err, "sqlstore: check the "+cause)
+		assert.NotContains(t, err.Error(), "right")
+	}
+	names("address", postgresBehind("127.0.0.1:"+servertest.FreePort(t)))
+	names("password", postgresAt(strings.Replace(app, "right", "not-right", 1)))
+	names("name of the database", postgresAt(pgserver.URL(pg.Addr, "none")))
+	names("address: the database is a replica, or is read-only", postgresAt(pg.URL()+"&default_transaction_read_only=on"))
+	names("driver", target{"pgx", pg.URL(), sqlstore.SQLite})
+	names("driver", target{"sqlite", newFile(t).source, sqlstore.Postgres})
+
+	names("permissions", postgresAt(app))
+	do(t, admin, sqlstore.PostgresTable, "GRANT SELECT, INSERT, UPDATE ON ratelimit_v1 TO app")
+	names("permissions", postgresAt(app))
+	do(t, admin, "GRANT DELETE ON ratelimit_v1 TO app")
+	assert.NoError(t, postgresAt(app).store(t, patient).Check(t.Context()))
+}

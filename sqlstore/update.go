@@ -1,0 +1,125 @@
+package sqlstore
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"time"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+// A database is what differs between PostgreSQL and SQLite.
+type database interface {
+	// transact begins a transaction on conn and calls body, which must end it unless it fails.
+	// It may do so again after a failure that it can mend, such as a missing table.
+	transact(ctx context.Context, conn *sql.Conn, body func(transaction) error) error
+
+	// advice says what the operator should check after err, or returns "".
+	advice(err error) string
+}
+
+// A transaction is one change of the table. Its methods are called in this order.
+type transaction interface {
+	// lock keeps other writers from keys, whether or not they have rows. It returns
+	// their rows, and the time once it has them all.
+	lock(keys []string) (rows []row, now time.Time, err error)
+
+	// sweep looks at up to n rows whose keys follow after, and deletes those that have expired.
+	// It returns how many it looked at, and the last of their keys.
+	sweep(after []byte, n int, now time.Time) (seen int, last []byte, err error)
+
+	// commit writes rows and ends the transaction.
+	commit(rows []row) error
+
+	// rollback ends a transaction that has nothing to keep.
+	rollback() error
+}
+
+// A row is one row of the table.
+type row struct {
+	Key     []byte `json:"k"`
+	Value   []byte `json:"v"`
+	Expires int64  `json:"e"` // in Unix microseconds
+}
+
+// Update implements [ratelimit.Store]. It is one transaction.
+func (s *Store) Update(ctx context.Context, keys []string, change func(now time.Time, values [][]byte) []ratelimit.Write) error {
+	return s.explain(s.withConn(ctx, func(conn *sql.Conn) error {
+		return s.database.transact(ctx, conn, func(tx transaction) error { return s.update(tx, keys, change) })
+	}))
+}
+
+func (s *Store) update(tx transaction, keys []string, change func(time.Time, [][]byte) []ratelimit.Write) error {
+	found, now, err := tx.lock(keys)
+	if err != nil {
+		return err
+	}
+	live := make(map[string][]byte, len(found))
+	for _, r := range found {
+		if r.Expires > now.UnixMicro() {
+			live[string(r.Key)] = r.Value
+		}
+	}
+	values := make([][]byte, len(keys))
+	var newKeys []string
+	for i, key := range keys {
+		if values[i] = live[key]; values[i] == nil {
+			newKeys = append(newKeys, key)
+		}
+	}
+	writes := change(now, values)
+	if len(writes) == 0 {
+		return tx.rollback()
+	}
+
+	// Sweeping first lets a full disk make room for the writes.
+	if err := s.sweeper.step(tx, keys, newKeys, now); err != nil {
+		return err
+	}
+	rows := make([]row, len(writes))
+	for i, w := range writes {
+		rows[i] = row{[]byte(keys[w.Index]), append([]byte{}, w.Value...), now.Add(w.TTL).UnixMicro() + 1}
+	}
+	return tx.commit(rows)
+}
+
+// withConn calls use with one of the pool's connections. If use fails, the connection is
+// closed: it may be inside a transaction, or lead to a server that is no longer the primary.
+func (s *Store) withConn(ctx context.Context, use func(*sql.Conn) error) error {
+	connected := ratelimit.Connecting(ctx)
+	select {
+	case s.inUse <- struct{}{}:
+		defer func() { <-s.inUse }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	conn, err := s.db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	clean := false
+	defer func() {
+		if !clean {
+			_ = conn.Raw(func(any) error { return driver.ErrBadConn }) // the way to take it out of the pool
+		}
+		_ = conn.Close()
+	}()
+	connected()
+	err = use(conn)
+	clean = err == nil
+	return err
+}
+
+// scanRows reads and closes rows, whose columns are those of the table and then those for more.
+func scanRows(rows *sql.Rows, more ...any) ([]row, error) {
+	defer rows.Close()
+	var all []row
+	var r row
+	for columns := append([]any{&r.Key, &r.Value, &r.Expires}, more...); rows.Next(); all = append(all, r) {
+		if err := rows.Scan(columns...); err != nil {
+			return nil, err
+		}
+	}
+	return all, rows.Err()
+}
