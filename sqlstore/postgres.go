@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -35,37 +34,17 @@ func Postgres(db *sql.DB, opts ...Option) *Store {
 	return s
 }
 
-// The statements. Those that begin and end a transaction take no arguments, so that a driver sends each in one round trip.
 const (
 	// A server that freezes loses its connection, and with it its locks. A lock on the whole
 	// table is waited for in silence, so that it counts as an outage. A wait for rows ends
 	// within half of the timeout and begins anew, so that it does not. And a plan that was
 	// made while the table was empty must not scan it.
+	//
+	// Like each statement with no arguments, a driver sends all of this in one round trip.
 	pgBegin = `BEGIN ISOLATION LEVEL READ COMMITTED;
 		SET LOCAL idle_in_transaction_session_timeout = %[1]d; SET LOCAL lock_timeout = %[1]d;
 		LOCK ratelimit_v1 IN ROW EXCLUSIVE MODE;
 		SET LOCAL statement_timeout = %[2]d; SET LOCAL enable_seqscan = off`
-
-	// A key with no row gets an expired one to lock. All servers lock in one order, so none can deadlock.
-	pgLock = `INSERT INTO ratelimit_v1 AS t (key, value, expires)
-		SELECT decode(k, 'base64'), '', 0 FROM json_array_elements_text($1::text::json) AS k ORDER BY 1
-		ON CONFLICT (key) DO UPDATE SET expires = t.expires
-		RETURNING key, value, expires, clock_timestamp()`
-
-	// It waits for no lock, so its order does not matter.
-	pgSweep = `WITH seen AS (SELECT key, expires FROM ratelimit_v1 WHERE key > $1 ORDER BY key LIMIT $2),
-		gone AS (DELETE FROM ratelimit_v1 WHERE key = ANY (ARRAY(
-			SELECT key FROM ratelimit_v1
-			WHERE key = ANY (ARRAY(SELECT key FROM seen WHERE expires <= $3)) AND expires <= $3
-			FOR UPDATE SKIP LOCKED)))
-		SELECT (SELECT count(*) FROM seen), (SELECT key FROM seen ORDER BY key DESC LIMIT 1)`
-
-	// The rows stand in the text, so that their locks are held for one round trip and not two.
-	// As JSON they are only numbers and base64, which cannot end the quotes.
-	pgCommit = `INSERT INTO ratelimit_v1 (key, value, expires)
-		SELECT decode(k, 'base64'), decode(v, 'base64'), e FROM json_to_recordset('%s') AS r (k text, v text, e bigint)
-		ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires = excluded.expires;
-		COMMIT`
 
 	// IF NOT EXISTS alone fails when servers start together. The lock's number is "ratelimi" in ASCII.
 	pgCreate = `BEGIN; SELECT pg_advisory_xact_lock(8241996772024085865); ` + PostgresTable + `; COMMIT`
@@ -104,10 +83,11 @@ func (p *postgres) transact(ctx context.Context, conn *sql.Conn, body func(trans
 		switch state := sqlState(err); {
 		case err == nil || ctx.Err() != nil:
 			return err
-		case state == "57014" && time.Since(began) < maxLockWait: // the statement's time is up
+		case state == "57014" || errors.Is(err, errOvertaken): // the statement's time is up, or it must look again
+			if time.Since(began) >= maxLockWait {
+				return fmt.Errorf("%w: %w", ratelimit.ErrBusy, err)
+			}
 			err = tx.rollback()
-		case state == "57014":
-			return fmt.Errorf("%w: %w", ratelimit.ErrBusy, err)
 		case state == "42P01" && !created: // there is no table
 			created, err = true, tx.exec("ROLLBACK; "+pgCreate)
 		case (state == "26000" || state == "42P05") && !tx.pooled: // a prepared statement is missing, or is there already
@@ -152,73 +132,3 @@ func (*postgres) advice(err error) string {
 	}
 	return ""
 }
-
-type pgTransaction struct {
-	ctx    context.Context
-	conn   *sql.Conn
-	pooled bool
-}
-
-// goOn tells the limiter that the last statement was answered, so that the next has a timeout of its own.
-func (tx *pgTransaction) goOn() {
-	if tx.ctx.Err() == nil {
-		ratelimit.Connecting(tx.ctx)()
-	}
-}
-
-func (tx *pgTransaction) exec(statements string) error {
-	tx.goOn()
-	_, err := tx.conn.ExecContext(tx.ctx, statements)
-	return err
-}
-
-// query runs a statement, and has scan read and close its rows.
-func (tx *pgTransaction) query(statement string, scan func(*sql.Rows) error, args ...any) error {
-	run := func(ctx context.Context, args ...any) (*sql.Rows, error) {
-		return tx.conn.QueryContext(ctx, statement, args...)
-	}
-	if tx.goOn(); tx.pooled {
-		prepared, err := tx.conn.PrepareContext(tx.ctx, statement)
-		if err != nil {
-			return err
-		}
-		defer func() { tx.goOn(); _ = prepared.Close() }() // if that fails, so does the next statement
-		tx.goOn()
-		run = prepared.QueryContext
-	}
-	rows, err := run(tx.ctx, args...)
-	if err != nil {
-		return err
-	}
-	return scan(rows)
-}
-
-func (tx *pgTransaction) lock(keys []string) (found []row, now time.Time, err error) {
-	names := make([][]byte, len(keys))
-	for i, key := range keys {
-		names[i] = []byte(key)
-	}
-	list, _ := json.Marshal(names) // bytes always marshal
-	err = tx.query(pgLock, func(rows *sql.Rows) (err error) {
-		found, err = scanRows(rows, &now) // the last row's time is the latest
-		return err
-	}, string(list))
-	return found, now, err
-}
-
-func (tx *pgTransaction) sweep(after []byte, n int, now time.Time) (seen int, last []byte, err error) {
-	err = tx.query(pgSweep, func(rows *sql.Rows) (err error) {
-		if rows.Next() {
-			err = rows.Scan(&seen, &last)
-		}
-		return errors.Join(err, rows.Close(), rows.Err())
-	}, after, n, now.UnixMicro())
-	return seen, last, err
-}
-
-func (tx *pgTransaction) commit(rows []row) error {
-	list, _ := json.Marshal(rows)
-	return tx.exec(fmt.Sprintf(pgCommit, list))
-}
-
-func (tx *pgTransaction) rollback() error { return tx.exec("ROLLBACK") }

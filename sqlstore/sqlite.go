@@ -159,7 +159,7 @@ func (tx *sqliteTransaction) lock(keys []string) (found []row, now time.Time, er
 	err = tx.retry(func(ctx context.Context) error {
 		rows, err := tx.conn.QueryContext(ctx, "SELECT key, value, expires FROM ratelimit_v1 WHERE key IN ("+list("?", len(keys))+")", args...)
 		if err == nil {
-			found, err = scanRows(rows)
+			found, err = scanRows(rows, new(row))
 		}
 		return err
 	})
@@ -177,7 +177,7 @@ func (tx *sqliteTransaction) sweep(after []byte, n int, now time.Time) (seen int
 func (tx *sqliteTransaction) commit(rows []row) error {
 	args := make([]any, 0, 3*len(rows))
 	for _, r := range rows {
-		args = append(args, r.Key, r.Value, r.Expires)
+		args = append(args, []byte(r.key), r.value, r.expires)
 	}
 	// A driver may send an empty value as NULL.
 	if err := tx.exec("INSERT OR REPLACE INTO ratelimit_v1 (key, value, expires) VALUES "+list("(?, ifnull(?, x''), ?)", len(rows)), args...); err != nil {

@@ -144,6 +144,7 @@ func TestTheTableStaysBoundedUnderAFloodOfNewKeys(t *testing.T) {
 
 func TestRowsThatAFloodHasLeftGoWhileOtherKeysAreCalled(t *testing.T) {
 	onBoth(t, func(t *testing.T, at target) {
+		at.source += map[string]string{"sqlite": "?_pragma=busy_timeout(60000)"}[at.driver] // for the test's own writes
 		s, db := newServer(t, at.store(t, patient), 1e6), at.open(t)
 		require.True(t, s.allows("k"))
 		for _, prefix := range []string{"a", "z"} { // before and after the store's own

@@ -38,9 +38,10 @@ type transaction interface {
 
 // A row is one row of the table.
 type row struct {
-	Key     []byte `json:"k"`
-	Value   []byte `json:"v"`
-	Expires int64  `json:"e"` // in Unix microseconds
+	key     string
+	value   []byte
+	expires int64  // in Unix microseconds
+	place   string // where PostgreSQL has it
 }
 
 // Update implements [ratelimit.Store]. It is one transaction.
@@ -55,16 +56,16 @@ func (s *Store) update(tx transaction, keys []string, change func(time.Time, [][
 	if err != nil {
 		return err
 	}
-	live := make(map[string][]byte, len(found))
+	byKey := make(map[string]row, len(found))
 	for _, r := range found {
-		if r.Expires > now.UnixMicro() {
-			live[string(r.Key)] = r.Value
-		}
+		byKey[r.key] = r
 	}
 	values := make([][]byte, len(keys))
 	var newKeys []string
 	for i, key := range keys {
-		if values[i] = live[key]; values[i] == nil {
+		if r := byKey[key]; r.expires > now.UnixMicro() {
+			values[i] = r.value
+		} else {
 			newKeys = append(newKeys, key)
 		}
 	}
@@ -79,7 +80,8 @@ func (s *Store) update(tx transaction, keys []string, change func(time.Time, [][
 	}
 	rows := make([]row, len(writes))
 	for i, w := range writes {
-		rows[i] = row{[]byte(keys[w.Index]), append([]byte{}, w.Value...), now.Add(w.TTL).UnixMicro() + 1}
+		key := keys[w.Index]
+		rows[i] = row{key, w.Value, now.Add(w.TTL).UnixMicro() + 1, byKey[key].place}
 	}
 	return tx.commit(rows)
 }
@@ -111,12 +113,12 @@ func (s *Store) withConn(ctx context.Context, use func(*sql.Conn) error) error {
 	return err
 }
 
-// scanRows reads and closes rows, whose columns are those of the table and then those for more.
-func scanRows(rows *sql.Rows, more ...any) ([]row, error) {
+// scanRows reads and closes rows. It scans the table's columns into r and any others into more,
+// and returns a copy of r for each row.
+func scanRows(rows *sql.Rows, r *row, more ...any) ([]row, error) {
 	defer rows.Close()
 	var all []row
-	var r row
-	for columns := append([]any{&r.Key, &r.Value, &r.Expires}, more...); rows.Next(); all = append(all, r) {
+	for columns := append([]any{&r.key, &r.value, &r.expires}, more...); rows.Next(); all = append(all, *r) {
 		if err := rows.Scan(columns...); err != nil {
 			return nil, err
 		}
