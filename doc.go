@@ -34,6 +34,6 @@
 //   - While running: [Bucket.SetOverrides], [Limiter.Peek], [Limiter.Charge],
 //     [WithObserver] and [WithAlert].
 //   - A notification API: [DefaultPolicy] and [DefaultSizeLimits].
-//   - Many servers: [WithStore], [InOutage] and package redisstore.
+//   - Many servers: [WithStore], [InOutage] and the packages redisstore and sqlstore.
 //   - Tests: [WithClock], or testing/synctest.
 package ratelimit

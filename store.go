@@ -9,8 +9,8 @@ import (
 	"github.com/ratelimit/ratelimit/internal/link"
 )
 
-// A Store keeps values that many servers share. Package redisstore has one, and package
-// storetest checks one of your own.
+// A Store keeps values that many servers share. The packages redisstore and sqlstore have
+// some, and package storetest checks one of your own.
 //
 // A store does no arithmetic and need not know what its values mean. The library encodes
 // them, hashes their keys, sends calls that wait together in one Update, repeats an Update

@@ -121,7 +121,7 @@ func (*postgres) advice(err error) string {
 	case "55P03":
 		return "who has locked the table ratelimit_v1"
 	case "42601", "42704", "42883", "0A000":
-		return "the version: the server must be PostgreSQL 12 or later"
+		return "the version: the server must be a PostgreSQL that is still supported"
 	case "":
 		if _, ok := errors.AsType[net.Error](err); ok {
 			return "the address, and whether it needs TLS"

@@ -226,6 +226,12 @@ func TestTheApplicationGetsItsConnectionBackAsItWas(t *testing.T) {
 	assert.Equal(t, before, ask[string](t, db, state))
 }
 
+func TestTheManualGivesTheStatementForTheTable(t *testing.T) {
+	page, err := os.ReadFile("../docs/sql.md")
+	require.NoError(t, err)
+	assert.Contains(t, strings.ReplaceAll(string(page), "\r", ""), sqlstore.PostgresTable)
+}
+
 func TestCheckNamesTheCauseOnPostgres(t *testing.T) {
 	pg := servertest.StartPostgres(t)
 	admin := postgresAt(pg.URL()).open(t)

@@ -19,7 +19,9 @@ type Relay struct {
 func (s *Server) Relay(latency time.Duration) *Relay { return &Relay{s.Server.Relay(latency), s.tb} }
 
 // TLSRelay is Relay for clients that speak TLS.
-func (s *Server) TLSRelay(latency time.Duration) *Relay { return &Relay{s.Server.TLSRelay(latency), s.tb} }
+func (s *Server) TLSRelay(latency time.Duration) *Relay {
+	return &Relay{s.Server.TLSRelay(latency), s.tb}
+}
 
 // Client returns a new client with default settings, but for a password. It is closed with the test.
 func (r *Relay) Client(password string) *redis.Client {
