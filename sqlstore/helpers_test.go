@@ -156,9 +156,10 @@ func (s *server) allows(keys ...string) bool {
 	return assert.NoError(s.t, err) && d.Allowed
 }
 
-func (s *server) used(key string) int {
+// used returns what the key "k" has used.
+func (s *server) used() int {
 	s.t.Helper()
-	d, err := s.Peek(s.t.Context(), s.bucket.For(key))
+	d, err := s.Peek(s.t.Context(), s.bucket.For("k"))
 	require.NoError(s.t, err)
 	return d.Quotas()[0].Used
 }
@@ -200,7 +201,7 @@ func (s *server) neverFellBack() {
 // that the observer was told.
 func (s *server) outlasts(breakIt func() (mend func())) (cause error) {
 	s.t.Helper()
-	before := s.used("k")
+	before := s.used()
 	stop := s.load("k")
 	s.sees(50, ratelimit.EventAdmitted)
 	mend := breakIt()
@@ -209,7 +210,7 @@ func (s *server) outlasts(breakIt func() (mend func())) (cause error) {
 	servertest.Await(s.t, "the outage to end", func() bool { return s.saw(ratelimit.EventStoreUp) == s.saw(ratelimit.EventStoreDown) })
 	s.sees(50, ratelimit.EventAdmitted)
 	passed, fallbacks := stop(), s.saw(ratelimit.EventFallback)
-	assert.Equal(s.t, passed, s.used("k")-before)
+	assert.Equal(s.t, passed, s.used()-before)
 	assert.Equal(s.t, fallbacks, s.saw(ratelimit.EventFallback), "the store gave that count")
 	return *s.cause.Load()
 }

@@ -67,7 +67,7 @@ func TestChainsInOppositeOrdersNeverDeadlock(t *testing.T) {
 		}
 		return s.allows(a, b, "k", c)
 	}))
-	assert.Equal(t, 6*3*30, servers[0].used("k"))
+	assert.Equal(t, 6*3*30, servers[0].used())
 	assert.NotContains(t, pg.Log(), "deadlock")
 }
 
@@ -110,7 +110,7 @@ func TestAServerThatFreezesInATransactionLosesItsLocks(t *testing.T) {
 	close(store.thaw)
 	wg.Wait()
 
-	assert.Equal(t, 4, other.used("k"))
+	assert.Equal(t, 4, other.used())
 	frozen.neverFellBack()
 	other.neverFellBack()
 }
@@ -126,7 +126,7 @@ func TestARowThatStaysLockedFailsItsCallsAndIsNoOutage(t *testing.T) {
 	assert.True(t, s.allows("other"))
 	release()
 
-	assert.Equal(t, 1, s.used("k"))
+	assert.Equal(t, 1, s.used())
 	s.neverFellBack()
 }
 
@@ -183,7 +183,7 @@ func TestConnectionsThatEndedWhileIdleAreNoOutage(t *testing.T) {
 			end()
 			assert.True(t, s.allows("k"))
 		}
-		assert.Equal(t, 3, s.used("k"))
+		assert.Equal(t, 3, s.used())
 		s.neverFellBack()
 	})
 }

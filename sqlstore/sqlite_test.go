@@ -56,7 +56,7 @@ func startChild(t *testing.T, at target) (*exec.Cmd, *bufio.Scanner) {
 func TestEveryAdmittedCallOutlastsAKill(t *testing.T) {
 	at := newFile(t)
 	for _, killAt := range []int{1, 200, 555} {
-		before := newServer(t, at.store(t, patient), 1e9).used("k")
+		before := newServer(t, at.store(t, patient), 1e9).used()
 		cmd, lines := startChild(t, at)
 		admitted := 0
 		for lines.Scan() {
@@ -65,7 +65,7 @@ func TestEveryAdmittedCallOutlastsAKill(t *testing.T) {
 			}
 		}
 		require.EqualError(t, cmd.Wait(), "signal: killed")
-		counted := newServer(t, at.store(t, patient), 1e9).used("k") - before
+		counted := newServer(t, at.store(t, patient), 1e9).used() - before
 		assert.GreaterOrEqual(t, counted, admitted)
 		assert.LessOrEqual(t, counted, admitted+childCallers, "only the calls that were under way may count as well")
 	}
@@ -91,7 +91,7 @@ func TestAProcessGetsItsTurnsOnAFileThatAnotherKeepsBusy(t *testing.T) {
 	require.EqualError(t, cmd.Wait(), "signal: killed")
 
 	assert.Equal(t, 80, ours)
-	assert.InDelta(t, ours+theirs+childCallers/2, s.used("k"), childCallers/2)
+	assert.InDelta(t, ours+theirs+childCallers/2, s.used(), childCallers/2)
 	s.neverFellBack()
 }
 
