@@ -60,7 +60,8 @@ type StoreSettings = struct {
 	Timeout time.Duration
 
 	// Parallel is how many queues of calls there are for each node, from 1 to the default of 4.
-	// Each has one Update under way. Fewer make for larger updates on fewer connections.
+	// Each has one Update under way, and the library's housekeeping may have more.
+	// Fewer make for larger updates on fewer connections.
 	Parallel int
 
 	// Node is for a store that spreads its keys over several nodes. Each key has a group, which

@@ -27,7 +27,7 @@ func (s *Store) Check(ctx context.Context) error {
 	done := make(chan error, 1) // not every driver keeps a deadline
 	go func() {
 		done <- s.Update(ctx, []string{s.settings.Prefix + "v1:{0000}#check"}, func(time.Time, [][]byte) []ratelimit.Write {
-			s.sweeper.hurry()
+			s.sweeper.hurry() // so that it deletes too
 			return []ratelimit.Write{{Value: []byte("check"), TTL: time.Second}}
 		})
 	}()

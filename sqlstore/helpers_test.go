@@ -72,6 +72,14 @@ func (at target) open(t *testing.T) *sql.DB {
 	return db
 }
 
+// patiently returns at for the test's own statements, which may have to wait for a store's.
+func (at target) patiently() target {
+	if at.driver == "sqlite" {
+		at.source += "?_pragma=busy_timeout(60000)"
+	}
+	return at
+}
+
 func (at target) store(t *testing.T, opts ...sqlstore.Option) *sqlstore.Store {
 	t.Helper()
 	return at.newStore(at.open(t), opts...)

@@ -35,15 +35,15 @@ func Postgres(db *sql.DB, opts ...Option) *Store {
 }
 
 const (
-	// A server that freezes loses its connection, and with it its locks. A lock on the whole
-	// table is waited for in silence, so that it counts as an outage. A wait for rows ends
+	// A server that freezes loses its connection and its locks, be it between statements or within a reply.
+	// A lock on the whole table is waited for in silence, so that it counts as an outage. A wait for rows ends
 	// within half of the timeout and begins anew, so that it does not. And a plan that was
 	// made while the table was empty must not scan it.
 	//
 	// Like each statement with no arguments, a driver sends all of this in one round trip.
 	pgBegin = `BEGIN ISOLATION LEVEL READ COMMITTED;
-		SET LOCAL idle_in_transaction_session_timeout = %[1]d; SET LOCAL lock_timeout = %[1]d;
-		LOCK ratelimit_v1 IN ROW EXCLUSIVE MODE;
+		SET LOCAL idle_in_transaction_session_timeout = %[1]d; SET LOCAL tcp_user_timeout = %[1]d;
+		SET LOCAL lock_timeout = %[1]d; LOCK ratelimit_v1 IN ROW EXCLUSIVE MODE;
 		SET LOCAL statement_timeout = %[2]d; SET LOCAL enable_seqscan = off`
 
 	// IF NOT EXISTS alone fails when servers start together. The lock's number is "ratelimi" in ASCII.

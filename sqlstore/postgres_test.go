@@ -3,6 +3,8 @@ package sqlstore_test
 import (
 	"context"
 	"database/sql"
+	"math"
+	"net"
 	"os"
 	"strconv"
 	"strings"
@@ -11,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -115,6 +119,75 @@ func TestAServerThatFreezesInATransactionLosesItsLocks(t *testing.T) {
 	other.neverFellBack()
 }
 
+// A deafConn stops reading once it has had a megabyte, as a process does that freezes.
+type deafConn struct {
+	net.Conn
+	read         int
+	frozen, thaw chan struct{}
+}
+
+func (c *deafConn) Read(p []byte) (int, error) {
+	if c.read > 1<<20 {
+		close(c.frozen)
+		<-c.thaw
+		c.read = math.MinInt
+	}
+	n, err := c.Conn.Read(p)
+	c.read += n
+	return n, err
+}
+
+func TestAServerThatFreezesWithinALongReplyLosesItsLocks(t *testing.T) {
+	at, keys := postgresAt(servertest.StartPostgres(t).URL()), []string{"large", "small"}
+	other := at.store(t, patient)
+	writing := func(index, size int) func(time.Time, [][]byte) []ratelimit.Write {
+		return func(time.Time, [][]byte) []ratelimit.Write {
+			return []ratelimit.Write{{Index: index, Value: make([]byte, size), TTL: time.Hour}}
+		}
+	}
+	require.NoError(t, other.Update(t.Context(), keys, writing(0, 16<<20)))
+
+	config, err := pgx.ParseConfig(at.source)
+	require.NoError(t, err)
+	deaf := &deafConn{frozen: make(chan struct{}), thaw: make(chan struct{})}
+	config.DialFunc = func(_ context.Context, network, addr string) (conn net.Conn, err error) {
+		if conn, err = net.Dial(network, addr); err == nil && deaf.Conn == nil {
+			deaf.Conn, conn = conn, deaf
+		}
+		return conn, err
+	}
+	db := stdlib.OpenDB(*config)
+	defer db.Close()
+	var wg sync.WaitGroup
+	wg.Go(func() { assert.Error(t, sqlstore.Postgres(db, hasty).Update(t.Context(), keys, writing(1, 1))) })
+	<-deaf.frozen
+	assert.NoError(t, other.Update(t.Context(), keys[1:], writing(0, 2)))
+	close(deaf.thaw)
+	wg.Wait()
+}
+
+func TestCallsDoNotWaitForTheRowsThatAllServersRead(t *testing.T) {
+	at := postgresAt(servertest.StartPostgres(t).URL())
+	admin := at.open(t)
+	require.True(t, newServer(t, at.store(t, patient), 1).allows("first"))
+	const list = "FROM ratelimit_v1 WHERE key LIKE '%#servers%'"
+	servertest.Await(t, "the list of servers", func() bool { return ask[int](t, admin, "SELECT count(*) "+list) == 1 })
+
+	at.hold(t, "BEGIN", "SELECT 1 "+list+" FOR UPDATE")
+	assert.Equal(t, 50, race(at.fleet(t, 1, 1, hasty), 1, 50, func(s *server, n int) bool { return s.allows(strconv.Itoa(n)) }))
+}
+
+func TestAServerThatStartedInAnOutageFindsADistantDatabase(t *testing.T) {
+	pg := servertest.StartPostgres(t)
+	relay := pg.Relay(120 * time.Millisecond)
+	mend := relay.Drop()
+	s := newServer(t, target{"postgres", pgserver.URL(relay.Addr(), "postgres"), sqlstore.Postgres}.store(t), 1e6)
+	s.load("k")
+	s.sees(1, ratelimit.EventFallback)
+	mend()
+	servertest.Await(t, "the outage to end", func() bool { return s.saw(ratelimit.EventStoreUp) > 0 })
+}
+
 func TestARowThatStaysLockedFailsItsCallsAndIsNoOutage(t *testing.T) {
 	at := postgresAt(servertest.StartPostgres(t).URL())
 	s := newServer(t, at.store(t, hasty), 10)
@@ -211,8 +284,7 @@ func TestAFloodTakesFewConnectionsAndKeepsThem(t *testing.T) {
 	db := postgresAt(servertest.StartPostgres(t).URL()).open(t)
 	s := newServer(t, sqlstore.Postgres(db, patient), 1)
 	assert.Equal(t, 2000, race([]*server{s}, 200, 10, func(s *server, n int) bool { return s.allows(strconv.Itoa(n)) }))
-	assert.LessOrEqual(t, db.Stats().OpenConnections, 2)
-	assert.Zero(t, db.Stats().MaxIdleClosed)
+	assert.LessOrEqual(t, int64(db.Stats().OpenConnections)+db.Stats().MaxIdleClosed, int64(10), "connections that were ever opened")
 	assert.Less(t, ask[int](t, db, "SELECT count(DISTINCT xmin::text) FROM ratelimit_v1"), 500, "calls share transactions")
 	s.neverFellBack()
 }

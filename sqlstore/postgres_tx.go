@@ -26,19 +26,23 @@ const (
 		)
 		SELECT key, value, expires, place::text, clock_timestamp() FROM (TABLE found UNION ALL TABLE added) AS locked`
 
-	// This waits for no lock, and leaves the transaction's own rows where they are.
-	pgSweep = `WITH seen AS (SELECT key, expires FROM ratelimit_v1 WHERE key > $1 ORDER BY key LIMIT $2),
-		gone AS (DELETE FROM ratelimit_v1 WHERE ctid = ANY (ARRAY(
-			SELECT ctid FROM ratelimit_v1
-			WHERE key = ANY (ARRAY(SELECT key FROM seen WHERE expires <= $3 EXCEPT SELECT unnest($4::text::bytea[]))) AND expires <= $3
-			FOR UPDATE SKIP LOCKED)))
-		SELECT (SELECT count(*) FROM seen), (SELECT key FROM seen ORDER BY key DESC LIMIT 1)`
+	pgRead = `SELECT $1::bytea, coalesce(value, ''), coalesce(expires, 0), clock_timestamp()
+		FROM (SELECT) AS one LEFT JOIN ratelimit_v1 ON key = $1::bytea`
 
-	// The rows stand in the text, so that their locks are held for one round trip and not two. They
-	// are all numbers and hex digits, which cannot end the quotes. A row that is locked keeps its place.
-	pgCommit = `UPDATE ratelimit_v1 SET value = decode(r.value, 'hex'), expires = r.expires
-		FROM unnest('%s'::tid[], '%s'::text[], '%s'::bigint[]) AS r (place, value, expires) WHERE ctid = r.place;
-		COMMIT`
+	pgLastOf = `SELECT key, value, expires FROM ratelimit_v1 WHERE key > $1 ORDER BY key OFFSET $2 LIMIT 1`
+
+	// The last two go with the COMMIT, so that locks are held for just one round trip. That takes a text with
+	// no arguments. What stands in it is all numbers and hex digits, which cannot end the quotes.
+
+	// A row that is locked keeps its place.
+	pgWrite = `UPDATE ratelimit_v1 SET value = decode(r.value, 'hex'), expires = r.expires
+		FROM unnest('%s'::tid[], '%s'::text[], '%s'::bigint[]) AS r (place, value, expires) WHERE ctid = r.place;`
+
+	// This waits for no lock, so its order does not matter.
+	pgSweep = `DELETE FROM ratelimit_v1 WHERE ctid = ANY (ARRAY(
+		SELECT ctid FROM ratelimit_v1 WHERE expires <= %[3]d AND ctid = ANY (ARRAY(
+			SELECT ctid FROM ratelimit_v1 WHERE key > decode('%[1]x', 'hex') ORDER BY key LIMIT %[2]d
+		)) FOR UPDATE SKIP LOCKED));`
 )
 
 // errOvertaken says that a transaction lacks a row, because another has added it at the same moment.
@@ -47,8 +51,7 @@ var errOvertaken = errors.New("another server has added one of the keys")
 type pgTransaction struct {
 	ctx    context.Context
 	conn   *sql.Conn
-	pooled bool   // see [postgres]
-	keys   string // that it has locked, as an array
+	pooled bool // see [postgres]
 }
 
 // goOn tells the limiter that the last statement was answered, so that the next has a timeout of its own.
@@ -64,15 +67,15 @@ func (tx *pgTransaction) exec(statements string) error {
 	return err
 }
 
-// query runs a statement, and has scan read and close its rows.
-func (tx *pgTransaction) query(statement string, scan func(*sql.Rows) error, args ...any) error {
+// query runs a statement, and returns its rows as [scanRows] does.
+func (tx *pgTransaction) query(statement string, args []any, r *row, more ...any) ([]row, error) {
 	run := func(ctx context.Context, args ...any) (*sql.Rows, error) {
 		return tx.conn.QueryContext(ctx, statement, args...)
 	}
 	if tx.goOn(); tx.pooled {
 		prepared, err := tx.conn.PrepareContext(tx.ctx, statement)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		defer func() { tx.goOn(); _ = prepared.Close() }() // if that fails, so does the next statement
 		tx.goOn()
@@ -80,40 +83,44 @@ func (tx *pgTransaction) query(statement string, scan func(*sql.Rows) error, arg
 	}
 	rows, err := run(tx.ctx, args...)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return scan(rows)
+	return scanRows(rows, r, more...)
+}
+
+func (tx *pgTransaction) lastOf(s stretch) ([]byte, error) {
+	found, err := tx.query(pgLastOf, []any{s.after, s.n - 1}, new(row))
+	if len(found) == 0 {
+		return nil, err
+	}
+	return []byte(found[0].key), err
+}
+
+func (tx *pgTransaction) read(key string) (found []row, now time.Time, err error) {
+	found, err = tx.query(pgRead, []any{[]byte(key)}, new(row), &now)
+	return found, now, err
 }
 
 func (tx *pgTransaction) lock(keys []string) (found []row, now time.Time, err error) {
-	tx.keys = array(keys, func(b []byte, key string) []byte { return hex.AppendEncode(append(b, `\\x`...), []byte(key)) })
-	err = tx.query(pgLock, func(rows *sql.Rows) (err error) {
-		var r row
-		found, err = scanRows(rows, &r, &r.place, &now) // the last row's time is the latest
-		return err
-	}, tx.keys)
+	list := array(keys, func(b []byte, key string) []byte { return hex.AppendEncode(append(b, `\\x`...), []byte(key)) })
+	var r row
+	found, err = tx.query(pgLock, []any{list}, &r, &r.place, &now) // the last row's time is the latest
 	if err == nil && len(found) < len(keys) {
 		err = errOvertaken
 	}
 	return found, now, err
 }
 
-func (tx *pgTransaction) sweep(after []byte, n int, now time.Time) (seen int, last []byte, err error) {
-	err = tx.query(pgSweep, func(rows *sql.Rows) (err error) {
-		if rows.Next() {
-			err = rows.Scan(&seen, &last)
-		}
-		return errors.Join(err, rows.Close(), rows.Err())
-	}, after, n, now.UnixMicro(), tx.keys)
-	return seen, last, err
-}
-
-func (tx *pgTransaction) commit(rows []row) error {
-	return tx.exec(fmt.Sprintf(pgCommit,
+func (tx *pgTransaction) commit(rows []row, sweeps []stretch, now time.Time) error {
+	text := fmt.Appendf(nil, pgWrite,
 		array(rows, func(b []byte, r row) []byte { return append(b, r.place...) }),
 		array(rows, func(b []byte, r row) []byte { return hex.AppendEncode(b, r.value) }),
 		array(rows, func(b []byte, r row) []byte { return strconv.AppendInt(b, r.expires, 10) }),
-	))
+	)
+	for _, s := range sweeps {
+		text = fmt.Appendf(text, pgSweep, s.after, s.n, now.UnixMicro())
+	}
+	return tx.exec(string(append(text, "COMMIT"...)))
 }
 
 func (tx *pgTransaction) rollback() error { return tx.exec("ROLLBACK") }

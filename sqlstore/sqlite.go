@@ -56,9 +56,15 @@ func (d *sqlite) transact(ctx context.Context, conn *sql.Conn, body func(transac
 		defer func() { err = errors.Join(err, tx.exec("PRAGMA busy_timeout = "+strconv.Itoa(busyTimeout))) }()
 	}
 
-	if err = body(tx); err != nil && strings.Contains(err.Error(), "no such table") {
+	try := func() error {
+		if err := tx.exec("BEGIN IMMEDIATE"); err != nil { // which locks the whole file
+			return err
+		}
+		return body(tx)
+	}
+	if err = try(); err != nil && strings.Contains(err.Error(), "no such table") {
 		if err = tx.createTable(); err == nil {
-			err = body(tx)
+			err = try()
 		}
 	}
 	return err
@@ -147,11 +153,16 @@ func (tx *sqliteTransaction) createTable() error {
 	return tx.exec(sqliteTable)
 }
 
-// lock begins the transaction, and locks the whole file.
+func (tx *sqliteTransaction) lastOf(s stretch) (last []byte, err error) {
+	err = tx.scan("SELECT (SELECT key FROM ratelimit_v1 WHERE key > ? ORDER BY key LIMIT 1 OFFSET ?)", []any{s.after, s.n - 1}, &last)
+	return last, err
+}
+
+func (tx *sqliteTransaction) read(key string) ([]row, time.Time, error) {
+	return tx.lock([]string{key})
+}
+
 func (tx *sqliteTransaction) lock(keys []string) (found []row, now time.Time, err error) {
-	if err := tx.exec("BEGIN IMMEDIATE"); err != nil {
-		return nil, now, err
-	}
 	args := make([]any, len(keys))
 	for i, key := range keys {
 		args[i] = []byte(key)
@@ -166,15 +177,14 @@ func (tx *sqliteTransaction) lock(keys []string) (found []row, now time.Time, er
 	return found, time.Now().Round(0), err
 }
 
-func (tx *sqliteTransaction) sweep(after []byte, n int, now time.Time) (seen int, last []byte, err error) {
-	err = tx.scan("SELECT count(*), max(key) FROM (SELECT key FROM ratelimit_v1 WHERE key > ? ORDER BY key LIMIT ?)", []any{after, n}, &seen, &last)
-	if err != nil {
-		return 0, nil, err
+func (tx *sqliteTransaction) commit(rows []row, sweeps []stretch, now time.Time) error {
+	for _, s := range sweeps { // first, so that a full disk gets room for the writes
+		const sweep = `DELETE FROM ratelimit_v1 WHERE key IN (
+			SELECT key FROM (SELECT key, expires FROM ratelimit_v1 WHERE key > ? ORDER BY key LIMIT ?) WHERE expires <= ?)`
+		if err := tx.exec(sweep, s.after, s.n, now.UnixMicro()); err != nil {
+			return err
+		}
 	}
-	return seen, last, tx.exec("DELETE FROM ratelimit_v1 WHERE key > ? AND key <= ? AND expires <= ?", after, last, now.UnixMicro())
-}
-
-func (tx *sqliteTransaction) commit(rows []row) error {
 	args := make([]any, 0, 3*len(rows))
 	for _, r := range rows {
 		args = append(args, []byte(r.key), r.value, r.expires)

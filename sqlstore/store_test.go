@@ -80,7 +80,7 @@ func TestAPoolOfOneConnectionIsEnough(t *testing.T) {
 func TestTheStoredFormat(t *testing.T) {
 	const key = "ratelimit:v1:{87e5}:play:5ca2bc5f8250f26e3517a2e0ec80d0e3"
 	onBoth(t, func(t *testing.T, at target) {
-		db := at.open(t)
+		db := at.patiently().open(t)
 		table := "CREATE TABLE ratelimit_v1 (key bytea PRIMARY KEY, value bytea NOT NULL, expires bigint NOT NULL)"
 		if at.driver == "sqlite" {
 			table = "CREATE TABLE ratelimit_v1 (key BLOB PRIMARY KEY, value BLOB NOT NULL, expires INTEGER NOT NULL) WITHOUT ROWID"
@@ -144,8 +144,7 @@ func TestTheTableStaysBoundedUnderAFloodOfNewKeys(t *testing.T) {
 
 func TestRowsThatAFloodHasLeftGoWhileOtherKeysAreCalled(t *testing.T) {
 	onBoth(t, func(t *testing.T, at target) {
-		at.source += map[string]string{"sqlite": "?_pragma=busy_timeout(60000)"}[at.driver] // for the test's own writes
-		s, db := newServer(t, at.store(t, patient), 1e6), at.open(t)
+		s, db := newServer(t, at.store(t, patient), 1e6), at.patiently().open(t)
 		require.True(t, s.allows("k"))
 		for _, prefix := range []string{"a", "z"} { // before and after the store's own
 			key := "CAST('" + prefix + "' || i AS " + map[string]string{"pgx": "bytea", "sqlite": "BLOB"}[at.driver] + ")"

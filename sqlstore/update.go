@@ -21,16 +21,18 @@ type database interface {
 
 // A transaction is one change of the table. Its methods are called in this order.
 type transaction interface {
+	// lastOf returns the last key of a stretch, or nil if the table ends within it.
+	lastOf(s stretch) ([]byte, error)
+
+	// read returns the row of a key, if it has one, and the time. It may take no lock.
+	read(key string) (rows []row, now time.Time, err error)
+
 	// lock keeps other writers from keys, whether or not they have rows. It returns
 	// their rows, and the time once it has them all.
 	lock(keys []string) (rows []row, now time.Time, err error)
 
-	// sweep looks at up to n rows whose keys follow after, and deletes those that have expired.
-	// It returns how many it looked at, and the last of their keys.
-	sweep(after []byte, n int, now time.Time) (seen int, last []byte, err error)
-
-	// commit writes rows and ends the transaction.
-	commit(rows []row) error
+	// commit writes rows, deletes the other rows of sweeps that have expired by now, and ends the transaction.
+	commit(rows []row, sweeps []stretch, now time.Time) error
 
 	// rollback ends a transaction that has nothing to keep.
 	rollback() error
@@ -52,16 +54,38 @@ func (s *Store) Update(ctx context.Context, keys []string, change func(now time.
 }
 
 func (s *Store) update(tx transaction, keys []string, change func(time.Time, [][]byte) []ratelimit.Write) error {
+	if len(keys) == 1 { // a limiter asks for a lone key when it expects only to read, as all servers do
+		found, now, err := tx.read(keys[0])
+		if err != nil {
+			return err
+		}
+		if rows, _ := apply(change, keys, found, now); len(rows) == 0 {
+			return tx.rollback()
+		}
+	}
+	sweeps, err := s.sweeper.round(tx, keys[0])
+	if err != nil {
+		return err
+	}
 	found, now, err := tx.lock(keys)
 	if err != nil {
 		return err
 	}
+	rows, newKeys := apply(change, keys, found, now)
+	if len(rows) == 0 {
+		return tx.rollback()
+	}
+	return tx.commit(rows, append(sweeps, s.sweeper.paidFor(newKeys)...), now)
+}
+
+// apply calls change with the values that keys have in found. It returns the rows to write,
+// and the keys that had no live row.
+func apply(change func(time.Time, [][]byte) []ratelimit.Write, keys []string, found []row, now time.Time) (rows []row, newKeys []string) {
 	byKey := make(map[string]row, len(found))
 	for _, r := range found {
 		byKey[r.key] = r
 	}
 	values := make([][]byte, len(keys))
-	var newKeys []string
 	for i, key := range keys {
 		if r := byKey[key]; r.expires > now.UnixMicro() {
 			values[i] = r.value
@@ -70,20 +94,12 @@ func (s *Store) update(tx transaction, keys []string, change func(time.Time, [][
 		}
 	}
 	writes := change(now, values)
-	if len(writes) == 0 {
-		return tx.rollback()
-	}
-
-	// Sweeping first lets a full disk make room for the writes.
-	if err := s.sweeper.step(tx, keys, newKeys, now); err != nil {
-		return err
-	}
-	rows := make([]row, len(writes))
+	rows = make([]row, len(writes))
 	for i, w := range writes {
 		key := keys[w.Index]
 		rows[i] = row{key, w.Value, now.Add(w.TTL).UnixMicro() + 1, byKey[key].place}
 	}
-	return tx.commit(rows)
+	return rows, newKeys
 }
 
 // withConn calls use with one of the pool's connections. If use fails, the connection is

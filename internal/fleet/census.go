@@ -98,7 +98,7 @@ func (c *census) read(s *Server) {
 	}
 
 	var found []filter
-	j := &link.Job{Keys: []string{s.link.Name("#servers", s.link.Digest(key.Key{}))}}
+	j := &link.Job{Keys: []string{s.link.Name("#servers", s.link.Digest(key.Key{}))}, Alone: true, Chore: true}
 	j.Task = link.TaskFunc(func(now int64, list link.Values) func() {
 		servers := self.enrol(now/int64(time.Second), list)
 		return func() { found = servers }

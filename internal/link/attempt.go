@@ -25,16 +25,19 @@ type attempt struct {
 	signals  bool          // the store has called Connecting
 }
 
-type attemptKey struct{}
+// A signaller hears when a store begins to wait for a connection, and when it sends.
+type signaller interface{ signal(sent bool) }
+
+type signallerKey struct{}
 
 // Connecting is ratelimit.Connecting.
 func Connecting(ctx context.Context) (connected func()) {
-	a, ok := ctx.Value(attemptKey{}).(*attempt)
+	s, ok := ctx.Value(signallerKey{}).(signaller)
 	if !ok {
 		return func() {}
 	}
-	a.signal(false)
-	return func() { a.signal(true) }
+	s.signal(false)
+	return func() { s.signal(true) }
 }
 
 func (a *attempt) signal(sent bool) {
@@ -73,7 +76,7 @@ func (l *Link) begin(t *trip) *attempt {
 		t.since = now
 	}
 	a := &attempt{link: l, trip: t, deadline: now + l.patience(n), sentAt: now, sent: true}
-	a.ctx, a.cancel = context.WithCancel(context.WithValue(context.Background(), attemptKey{}, a))
+	a.ctx, a.cancel = context.WithCancel(context.WithValue(context.Background(), signallerKey{}, a))
 	l.attempts[a] = struct{}{}
 	return a
 }

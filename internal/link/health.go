@@ -15,6 +15,7 @@ import (
 type node struct {
 	name    string
 	script  lane
+	chores  lane
 	updates [updateLanes]lane
 
 	heardAt   time.Duration // its last answer, on the link's watch
@@ -39,7 +40,7 @@ func (n *node) lanes(yield func(*lane) bool) {
 			return
 		}
 	}
-	yield(&n.script)
+	_ = yield(&n.chores) && yield(&n.script)
 }
 
 func (l *Link) node(name string) *node {

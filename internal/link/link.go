@@ -269,9 +269,13 @@ type Job struct {
 	// Scripted says that the link's script knows the task.
 	Scripted bool
 
-	// Alone sends a job with one key in a trip of its own, with no marker. It is the last
-	// resort after [ErrNotTogether], as such a trip cannot be sent again.
+	// Alone sends a job with one key in an Update of its own, with no marker. One that has written
+	// cannot be sent again, so this is for reads, and the last resort after [ErrNotTogether].
 	Alone bool
+
+	// Chore says that the job is on keys which all servers use. It gets a lane apart from the
+	// calls, so that none of those waits for such a key.
+	Chore bool
 
 	// These are set once the job is done.
 	Waited bool   // it did not fail at once

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"os"
+	"sync"
 	"time"
 )
 
@@ -71,11 +72,11 @@ func (l *Link) keepProbing(n *node, now time.Duration) {
 		if p.rounds%8 == 0 {
 			patience += setUpTime
 		}
-		go l.probe(n, p, l.inGroup(n.group, "#probe:"+rand.Text()[:16]), patience)
+		go l.probe(n, p, l.inGroup(n.group, "#probe:"+rand.Text()[:16]), patience, l.probeTime(n))
 	}
 }
 
-// probeTime is how quick a probe must be to end an outage.
+// probeTime is how quick each round trip of a probe must be to end an outage.
 func (l *Link) probeTime(n *node) time.Duration {
 	return max(l.timeout, defaultTimeout, min(setUpTrips*n.roundTrip, setUpTime))
 }
@@ -83,19 +84,44 @@ func (l *Link) probeTime(n *node) time.Duration {
 // setUpTrips is about how many round trips a new connection and a probe on it take.
 const setUpTrips = 8
 
-func (l *Link) probe(n *node, p *prober, key string, patience time.Duration) {
-	began := time.Now()
-	ctx, cancel := context.WithTimeout(p.ctx, patience)
+// A probeTimer gives each round trip of a probe its own time, as far as the store tells them apart.
+type probeTimer struct {
+	*time.Timer
+	each time.Duration
+
+	mu     sync.Mutex
+	sentAt time.Time // of the last command
+}
+
+func (t *probeTimer) signal(sent bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if sent && t.Stop() {
+		t.Reset(t.each)
+		t.sentAt = time.Now()
+	}
+}
+
+func (t *probeTimer) ranOut() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.Stop()
+	return time.Since(t.sentAt) > t.each
+}
+
+// probe tries n once. It has patience until the store has a connection, and then each for a round trip.
+func (l *Link) probe(n *node, p *prober, key string, patience, each time.Duration) {
+	ctx, cancel := context.WithCancel(p.ctx)
 	defer cancel()
-	err := l.callUpdate(ctx, []string{key}, func(time.Time, [][]byte) []Write {
+	timer := &probeTimer{Timer: time.AfterFunc(patience, cancel), each: each, sentAt: time.Now()}
+	err := l.callUpdate(context.WithValue(ctx, signallerKey{}, timer), []string{key}, func(time.Time, [][]byte) []Write {
 		return []Write{{Value: []byte("probe"), TTL: time.Second}}
 	})
-	took := time.Since(began)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if err == nil && took > l.probeTime(n) {
+	if timer.ranOut() && err == nil {
 		err = silence(l.timeout)
 	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if n.probing != p {
 		return
 	}

@@ -82,7 +82,9 @@ func (l *Link) enqueue(j *Job) {
 		return
 	}
 	ln := &n.script
-	if !j.Scripted || l.runScript == nil || l.scriptFailed {
+	if j.Chore {
+		ln = &n.chores
+	} else if !j.Scripted || l.runScript == nil || l.scriptFailed {
 		ln = &n.updates[crc32.ChecksumIEEE([]byte(l.Group(j.Keys[0])))%l.lanes]
 	}
 	ln.arrived++
