@@ -1,6 +1,7 @@
 package ratelimit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,6 +31,7 @@ type Bucket struct {
 	engine engine.Bucket
 
 	// These are the settings that the engine does not have.
+	declared       Limit
 	lapse          time.Duration // 0 for the default
 	inOutage       fleet.Mode
 	clearOnSuccess bool
@@ -101,7 +103,7 @@ func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket
 		opt(&s)
 	}
 	need(!s.batched || s.lockout == nil && s.warnAt == 0, "bucket %q: Lockout and WarnAt need exact counts: leave out Batched", name)
-	b := &Bucket{limiter: l, lapse: s.lapse, inOutage: s.shared.InOutage, clearOnSuccess: s.clearOnSuccess, engine: engine.Bucket{
+	b := &Bucket{limiter: l, declared: limit, lapse: s.lapse, inOutage: s.shared.InOutage, clearOnSuccess: s.clearOnSuccess, engine: engine.Bucket{
 		Name: name, CountRefused: s.countRefused, Shadow: s.shadow, Batched: s.batched, Lockout: s.lockout, WarnAt: s.warnAt,
 	}}
 	b.onePart, b.manyParts = drawOptions{bucket: b, limiter: l}, drawOptions{bucket: b, limiter: l, joined: true}
@@ -144,7 +146,7 @@ func (b *Bucket) Allow(key ...string) bool {
 	l := b.limiter
 	allowed, err := l.decide(context.Background(), engine.Take, []Draw{b.For(key...)}, nil, 0)
 	if err != nil && errors.Is(err, errNoRelease) && l.faultLog.due(l.engine.Clock.Now()) {
-		l.log().Error("ratelimit: Allow refuses every call", "error", err)
+		l.Logger().Error("ratelimit: Allow refuses every call", "error", err)
 	}
 	return allowed
 }
@@ -163,6 +165,27 @@ func (b *Bucket) Limit(key ...string) Limit {
 
 // BaseLimit returns the bucket's own limit, which applies to every key that has no override.
 func (b *Bucket) BaseLimit() Limit { return b.limits.Load().base.spec }
+
+// DeclaredLimit returns the limit that b was declared with, whatever has been set since.
+func (b *Bucket) DeclaredLimit() Limit { return b.declared }
+
+// Check returns nil if b could have all of limits, as its own or as overrides, and changes nothing.
+// They must be valid, be of one family with its limits so far, and go with its options and its store.
+func (b *Bucket) Check(limits ...Limit) error {
+	sample := Unlimited // one limit, whose family the others must have
+	for _, spec := range limits {
+		err := cmp.Or(spec.validate(), b.accepts(spec))
+		if sample.is(unlimited) {
+			sample = spec
+		} else if err == nil && !spec.is(unlimited) && spec.family() != sample.family() {
+			err = fmt.Errorf("limit %q: the limits are not all of one family: %s", spec, familyAdvice)
+		}
+		if err != nil {
+			return fmt.Errorf("ratelimit: bucket %q: %w", b.Name(), err)
+		}
+	}
+	return nil
+}
 
 // Overrides returns a copy of the limits that [Bucket.SetOverrides] has set. The
 // map's keys are raw, and may be secrets.
@@ -259,7 +282,7 @@ type upkeep struct{ *Bucket }
 func (b upkeep) Forgot(keys int, now rule.Time) {
 	b.limiter.notify(Event{Kind: EventForgotten, Bucket: b.Bucket, Keys: keys})
 	if b.forgottenLog.due(now) {
-		b.limiter.log().Warn("ratelimit: a bucket is at its bound and forgets the keys nearest to full; WithMaxKeys raises it",
+		b.limiter.Logger().Warn("ratelimit: a bucket is at its bound and forgets the keys nearest to full; WithMaxKeys raises it",
 			"bucket", b.Name(), "max_keys", b.limiter.maxKeys)
 	}
 }

@@ -27,7 +27,9 @@ type Limiter struct {
 	reporter response.Reporter
 	server   *fleet.Server // nil for counts in memory
 
-	mu      sync.Mutex // guards buckets and names
+	observing atomic.Pointer[[]func(Event)] // nil if there is no observer
+
+	mu      sync.Mutex // guards buckets and names, and is held to add an observer
 	buckets []*Bucket
 	names   map[string]bool
 
@@ -87,8 +89,11 @@ func New(opts ...Option) *Limiter {
 	if l.refusal == nil {
 		l.refusal = defaultRefusal(l.style)
 	}
+	for _, observe := range l.observers {
+		l.Observe(observe)
+	}
 	for _, hook := range l.alerts {
-		l.observers = append(l.observers, newAlerter(l, hook).observe)
+		l.Observe(newAlerter(l, hook).observe)
 	}
 	return l
 }
@@ -106,6 +111,14 @@ type Clock interface {
 func WithClock(c Clock) Option {
 	need(c != nil, "WithClock(nil): leave the option out to use the system's clock")
 	return func(s *settings) { s.clock = c }
+}
+
+// Now returns the time that l counts by. With a shared store that is the store's, as far as l knows it.
+func (l *Limiter) Now() time.Time {
+	if l.server != nil {
+		return time.Unix(0, l.server.Now())
+	}
+	return time.Unix(0, l.engine.Clock.Now().Unix())
 }
 
 // WithMaxKeys bounds the keys that each bucket holds in memory, at about 35 bytes
@@ -257,7 +270,7 @@ func (l *Limiter) decide(ctx context.Context, op engine.Op, draws []Draw, d *Dec
 		l.observeEnded(ctx, steps)
 		return false, err
 	}
-	if l.observers != nil && op == engine.Take {
+	if l.isObserved() && op == engine.Take {
 		l.observe(ctx, steps, held)
 	}
 	if d == nil {
@@ -304,7 +317,7 @@ func (l *Limiter) adjust(ctx context.Context, op engine.Op, draws []Draw, d *Dec
 	case err != nil:
 		return err
 	case op == engine.Charge:
-		if _, err = l.engine.Run(ctx, op, steps); err == nil && l.observers != nil {
+		if _, err = l.engine.Run(ctx, op, steps); err == nil && l.isObserved() {
 			l.observe(ctx, steps, 0)
 		}
 		return err
@@ -379,7 +392,7 @@ func (l *Limiter) TakeBatch(ctx context.Context, draws ...Draw) ([]Decision, err
 			d.RetryAfter = max(d.RetryAfter, time.Duration(steps[i].Wait))
 		}
 	}
-	if l.observers != nil {
+	if l.isObserved() {
 		l.observe(ctx, steps, held)
 	}
 	for i := range decisions {

@@ -143,7 +143,7 @@ func (l *Limiter) answerError(w http.ResponseWriter, r *http.Request, err error)
 		field.SetRetryAfter(w.Header(), time.Second)
 		err = errUndecided
 	} else if l.faultLog.due(l.engine.Clock.Now()) {
-		l.log().Error("ratelimit: a request was answered 500", "error", err)
+		l.Logger().Error("ratelimit: a request was answered 500", "error", err)
 	}
 	WriteError(w, r, err)
 }

@@ -124,9 +124,26 @@ func WithObserver(observe func(Event)) Option {
 	return func(s *settings) { s.observers = append(s.observers, observe) }
 }
 
+// Observe adds an observer to a limiter that may be in use; see [WithObserver]. It hears of
+// what happens from now on, and cannot be removed.
+func (l *Limiter) Observe(observe func(Event)) {
+	need(observe != nil, "Observe(nil): pass a function")
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	all := []func(Event){observe}
+	if before := l.observing.Load(); before != nil {
+		all = slices.Concat(*before, all)
+	}
+	l.observing.Store(&all)
+}
+
+func (l *Limiter) isObserved() bool { return l.observing.Load() != nil }
+
 func (l *Limiter) notify(e Event) {
-	for _, observe := range l.observers {
-		observe(e)
+	if all := l.observing.Load(); all != nil {
+		for _, observe := range *all {
+			observe(e)
+		}
 	}
 }
 
@@ -167,7 +184,7 @@ func (l *Limiter) observe(ctx context.Context, steps []engine.Step, held int64) 
 // observeEnded is observe for a call that has ended with no decision. All that it can have to report is a warning.
 func (l *Limiter) observeEnded(ctx context.Context, steps []engine.Step) {
 	for i := range steps {
-		if s := &steps[i]; s.Crossed && l.observers != nil {
+		if s := &steps[i]; s.Crossed && l.isObserved() {
 			s.Outcome = engine.Read
 			l.observe(ctx, steps[i:i+1], 0)
 		}
@@ -241,7 +258,7 @@ func (a *alerter) deliver(e Event) {
 func (a *alerter) call(e Event) {
 	defer func() {
 		if p := recover(); p != nil {
-			a.limiter.log().Error("ratelimit: the alert hook panicked", "bucket", e.Bucket.Name(), "panic", p)
+			a.limiter.Logger().Error("ratelimit: the alert hook panicked", "bucket", e.Bucket.Name(), "panic", p)
 		}
 	}()
 	a.alert(e)
@@ -254,7 +271,8 @@ func WithLogger(logger *slog.Logger) Option {
 	return func(s *settings) { s.logger = logger }
 }
 
-func (l *Limiter) log() *slog.Logger { return cmp.Or(l.logger, slog.Default()) }
+// Logger returns the logger of [WithLogger], or else [slog.Default].
+func (l *Limiter) Logger() *slog.Logger { return cmp.Or(l.logger, slog.Default()) }
 
 // A throttle lets a log line through once a minute.
 type throttle struct{ next atomic.Int64 }

@@ -275,7 +275,7 @@ func (e *Enforcer) turnAway(w http.ResponseWriter, r *http.Request, err error) {
 func (l *Limiter) authFailed(ctx context.Context, err error, status int) {
 	l.notify(Event{Kind: EventAuthFailed, Err: err, ctx: ctx})
 	if l.authLog.due(l.engine.Clock.Now()) {
-		l.log().Error("ratelimit: Policy.Authenticate is failing; WithObserver gives its errors", "status", status, "error_type", fmt.Sprintf("%T", err))
+		l.Logger().Error("ratelimit: Policy.Authenticate is failing; WithObserver gives its errors", "status", status, "error_type", fmt.Sprintf("%T", err))
 	}
 }
 

@@ -147,7 +147,7 @@ func (l *Limiter) watchProxies(r *http.Request, peer, addr netip.Addr, text stri
 			}
 		}
 		if l.proxyWatch.warned.CompareAndSwap(false, true) {
-			l.log().Warn("ratelimit: many clients share one count, because a proxy is taken for the client; "+l.proxies.remedy(peer, addr, name), "header", name)
+			l.Logger().Warn("ratelimit: many clients share one count, because a proxy is taken for the client; "+l.proxies.remedy(peer, addr, name), "header", name)
 		}
 		return
 	}

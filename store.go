@@ -101,6 +101,9 @@ func WithStore(store Store) Option {
 	return func(s *settings) { s.store = store }
 }
 
+// Store returns the store of [WithStore], or nil if l counts in memory.
+func (l *Limiter) Store() Store { return l.store }
+
 // An OutageMode says what a bucket does while its shared store is down; see [InOutage].
 type OutageMode uint8
 
@@ -161,19 +164,19 @@ func (e storeEvents) FailedClosed(ctx context.Context, err error) {
 }
 
 func (e storeEvents) Down(err error) {
-	e.l.log().Error("ratelimit: the store is unavailable", "error", err, "fail_closed", e.l.failClosed)
+	e.l.Logger().Error("ratelimit: the store is unavailable", "error", err, "fail_closed", e.l.failClosed)
 	e.l.notify(Event{Kind: EventStoreDown, Err: err})
 }
 
 func (e storeEvents) StillDown(err error) {
 	if e.l.causeLog.due(e.l.engine.Clock.Now()) {
-		e.l.log().Error("ratelimit: the store is still unavailable, now for another reason", "error", err)
+		e.l.Logger().Error("ratelimit: the store is still unavailable, now for another reason", "error", err)
 	}
 }
 
 func (e storeEvents) Up() {
 	e.l.causeLog.reset()
-	e.l.log().Info("ratelimit: the store is available again")
+	e.l.Logger().Info("ratelimit: the store is available again")
 	e.l.notify(Event{Kind: EventStoreUp})
 }
 
@@ -181,6 +184,6 @@ func (e storeEvents) Forgot(bucket *engine.Bucket, keys int) {
 	b := e.l.Buckets()[bucket.Index]
 	e.l.notify(Event{Kind: EventForgotten, Bucket: b, Keys: keys})
 	if e.l.debtLog.due(e.l.engine.Clock.Now()) {
-		e.l.log().Warn("ratelimit: too many keys were used during the outage, so the smallest uses will not be charged to the store", "bucket", b.Name())
+		e.l.Logger().Warn("ratelimit: too many keys were used during the outage, so the smallest uses will not be charged to the store", "bucket", b.Name())
 	}
 }

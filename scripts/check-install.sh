@@ -10,7 +10,7 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 cd "$root"
 export GOWORK=off
 module=$(go list -m)
-integrations=(redisstore sqlstore metrics)
+integrations=(redisstore sqlstore metrics otellimit grpclimit limitfile)
 PATH=$(go env GOROOT)/bin:$PATH # the toolchain that go.mod chose, outside the checkout too
 
 tmp=$(mktemp -d)

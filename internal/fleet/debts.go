@@ -143,6 +143,9 @@ func (s *Server) storeTime() rule.Time {
 	return onStoreClock(now)
 }
 
+// Now returns the store's time in Unix nanoseconds, as far as it is known.
+func (s *Server) Now() int64 { return s.storeTime().Mono }
+
 // hasDebts reports whether there may be any use that has not refilled.
 func (s *Server) hasDebts() bool {
 	return s.debts.count.Load() > 0 && s.storeTime().Mono < s.debts.fullAt.Load()
