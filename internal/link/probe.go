@@ -84,40 +84,50 @@ func (l *Link) probeTime(n *node) time.Duration {
 // setUpTrips is about how many round trips a new connection and a probe on it take.
 const setUpTrips = 8
 
-// A probeTimer gives each round trip of a probe its own time, as far as the store tells them apart.
-type probeTimer struct {
-	*time.Timer
-	each time.Duration
+// A probeContext gives each round trip of a probe its own time, as far as the store tells them
+// apart. So its deadline moves, for the stores that go by a deadline alone.
+type probeContext struct {
+	context.Context
+	timer *time.Timer // cancels it
+	each  time.Duration
 
-	mu     sync.Mutex
-	sentAt time.Time // of the last command
+	mu               sync.Mutex
+	sentAt, deadline time.Time // of the last command
 }
 
-func (t *probeTimer) signal(sent bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if sent && t.Stop() {
-		t.Reset(t.each)
-		t.sentAt = time.Now()
+func (c *probeContext) Deadline() (time.Time, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.deadline, true
+}
+
+func (c *probeContext) signal(sent bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if sent && c.timer.Stop() {
+		c.timer.Reset(c.each)
+		c.sentAt = time.Now()
+		c.deadline = c.sentAt.Add(c.each)
 	}
 }
 
-func (t *probeTimer) ranOut() bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.Stop()
-	return time.Since(t.sentAt) > t.each
+// end reports whether the last round trip took too long.
+func (c *probeContext) end() (late bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.timer.Stop()
+	return time.Since(c.sentAt) > c.each
 }
 
 // probe tries n once. It has patience until the store has a connection, and then each for a round trip.
 func (l *Link) probe(n *node, p *prober, key string, patience, each time.Duration) {
-	ctx, cancel := context.WithCancel(p.ctx)
+	base, cancel := context.WithCancel(p.ctx)
 	defer cancel()
-	timer := &probeTimer{Timer: time.AfterFunc(patience, cancel), each: each, sentAt: time.Now()}
-	err := l.callUpdate(context.WithValue(ctx, signallerKey{}, timer), []string{key}, func(time.Time, [][]byte) []Write {
+	ctx := &probeContext{Context: base, timer: time.AfterFunc(patience, cancel), each: each, sentAt: time.Now(), deadline: time.Now().Add(patience)}
+	err := l.callUpdate(context.WithValue(ctx, signallerKey{}, ctx), []string{key}, func(time.Time, [][]byte) []Write {
 		return []Write{{Value: []byte("probe"), TTL: time.Second}}
 	})
-	if timer.ranOut() && err == nil {
+	if ctx.end() && err == nil {
 		err = silence(l.timeout)
 	}
 	l.mu.Lock()
