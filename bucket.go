@@ -32,6 +32,7 @@ type Bucket struct {
 
 	// These are the settings that the engine does not have.
 	declared       Limit
+	owner          string        // its name in a store
 	lapse          time.Duration // 0 for the default
 	inOutage       fleet.Mode
 	clearOnSuccess bool
@@ -47,8 +48,10 @@ type Bucket struct {
 
 // limits are a bucket's limits at one moment. They are replaced, never changed.
 type limits struct {
-	base      *bucketLimit
-	overrides map[string]*bucketLimit
+	base       *bucketLimit
+	overrides  map[string]*bucketLimit
+	stored     *storedSet // nil until the bucket has had a stored override
+	overridden bool       // there are overrides of either kind
 }
 
 // A BucketOption configures a [Bucket] as [Limiter.Bucket] declares it.
@@ -103,7 +106,7 @@ func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket
 		opt(&s)
 	}
 	need(!s.batched || s.lockout == nil && s.warnAt == 0, "bucket %q: Lockout and WarnAt need exact counts: leave out Batched", name)
-	b := &Bucket{limiter: l, declared: limit, lapse: s.lapse, inOutage: s.shared.InOutage, clearOnSuccess: s.clearOnSuccess, engine: engine.Bucket{
+	b := &Bucket{limiter: l, declared: limit, owner: s.shared.Owner, lapse: s.lapse, inOutage: s.shared.InOutage, clearOnSuccess: s.clearOnSuccess, engine: engine.Bucket{
 		Name: name, CountRefused: s.countRefused, Shadow: s.shadow, Batched: s.batched, Lockout: s.lockout, WarnAt: s.warnAt,
 	}}
 	b.onePart, b.manyParts = drawOptions{bucket: b, limiter: l}, drawOptions{bucket: b, limiter: l, joined: true}
@@ -124,6 +127,9 @@ func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket
 	}
 	l.mu.Unlock()
 	need(!taken, "bucket %q is declared twice: keep the first *Bucket, or choose another name", name)
+	if book := l.stored.Load(); book != nil && book.Of(b.owner) != nil {
+		b.follow(book.Of(b.owner))
+	}
 	l.notify(Event{Kind: EventDeclared, Bucket: b})
 	return b
 }
@@ -151,7 +157,8 @@ func (b *Bucket) Allow(key ...string) bool {
 	return allowed
 }
 
-// Limit returns the limit in force for a key: its override, or else [Bucket.BaseLimit].
+// Limit returns the limit in force for a key: its stored override as this server last read it, or else
+// its override from [Bucket.SetOverrides], or else [Bucket.BaseLimit].
 // With no parts that is the empty key, as in [Bucket.For]. For a nil bucket it returns
 // the zero Limit.
 func (b *Bucket) Limit(key ...string) Limit {
@@ -181,7 +188,7 @@ func (b *Bucket) Check(limits ...Limit) error {
 			err = fmt.Errorf("limit %q: the limits are not all of one family: %s", spec, familyAdvice)
 		}
 		if err != nil {
-			return fmt.Errorf("ratelimit: bucket %q: %w", b.Name(), err)
+			return b.fault(err)
 		}
 	}
 	return nil
@@ -200,10 +207,20 @@ func (b *Bucket) Overrides() map[string]Limit {
 
 // inForce returns the override for the key of a draw, or else otherwise.
 func (all *limits) inForce(text string, joined bool, otherwise *bucketLimit) *bucketLimit {
-	if limit := all.overrides[key.Of(text, joined).First]; limit != nil {
-		return limit
+	first := key.Of(text, joined).First
+	if all.stored != nil {
+		if limit := all.base.bucket.storedLimit(all.stored, first); limit != nil {
+			return limit
+		}
 	}
-	return otherwise
+	return cmp.Or(all.overrides[first], otherwise)
+}
+
+// setLimits puts next in force. The caller holds b.changing.
+func (b *Bucket) setLimits(next *limits) {
+	next.overridden = next.overrides != nil || next.stored != nil
+	b.limits.Store(next)
+	b.limiter.engine.LimitsChanged(&b.engine)
 }
 
 // SetLimit changes the limit of every key that has no override, from its next
@@ -221,10 +238,9 @@ func (b *Bucket) SetLimit(limit Limit) error {
 		err = b.adopt(limit)
 	}
 	if err != nil {
-		return fmt.Errorf("ratelimit: bucket %q: %w", b.Name(), err)
+		return b.fault(err)
 	}
-	b.limits.Store(&next)
-	b.limiter.engine.LimitsChanged(&b.engine)
+	b.setLimits(&next)
 	return nil
 }
 
@@ -241,7 +257,7 @@ func (b *Bucket) SetOverrides(overrides map[string]Limit) error {
 	for _, limit := range old.overrides {
 		known[limit.spec] = limit
 	}
-	next := limits{base: old.base}
+	next := limits{base: old.base, stored: old.stored}
 	if len(overrides) > 0 {
 		next.overrides = make(map[string]*bucketLimit, len(overrides))
 	}
@@ -270,8 +286,7 @@ func (b *Bucket) SetOverrides(overrides map[string]Limit) error {
 	if len(faults) > 0 {
 		return fmt.Errorf("ratelimit: bucket %q: an override: %s", b.Name(), slices.Min(slices.Collect(maps.Keys(faults))))
 	}
-	b.limits.Store(&next)
-	b.limiter.engine.LimitsChanged(&b.engine)
+	b.setLimits(&next)
 	return nil
 }
 

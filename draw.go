@@ -137,6 +137,11 @@ func (d Draw) sheds() bool { return d.opts != nil && d.opts.shed > 0 }
 // prepare turns a chain of draws into steps, for which it is given a zero step each. It
 // leaves out the draws that nothing limits, and merges those that name the same key.
 func (l *Limiter) prepare(ctx context.Context, op engine.Op, draws []Draw, steps []engine.Step, by source) ([]engine.Step, error) {
+	if book := l.stored.Load(); book != nil && !book.IsFresh() {
+		if err := l.refreshOverrides(ctx, draws); err != nil {
+			return nil, err
+		}
+	}
 	n := 0
 	var seen, repeated uint64 // the bits of buckets
 	for i := range draws {
@@ -153,7 +158,7 @@ func (l *Limiter) prepare(ctx context.Context, op engine.Op, draws []Draw, steps
 		if o.plan != nil {
 			limit = &o.plan.limit
 		}
-		if all.overrides != nil {
+		if all.overridden {
 			limit = all.inForce(d.key, o.joined, limit)
 		}
 		if limit.Burst == 0 { // it is unlimited, or refuses everything

@@ -73,7 +73,7 @@ func claimPlaces(steps []engine.Step, by source) error {
 // that was given w returns, or else when the request's context ends.
 func (l *Limiter) decideFor(w http.ResponseWriter, r *http.Request, draws []Draw, d *Decision) error {
 	ctx := r.Context()
-	if !l.countsPlaces.Load() {
+	if !l.countsPlaces.Load() && l.stored.Load() == nil { // a stored override may be the first limit with places
 		_, err := l.decide(ctx, engine.Take, draws, d, releases)
 		return err
 	}

@@ -27,6 +27,7 @@ type Limiter struct {
 	reporter response.Reporter
 	server   *fleet.Server // nil for counts in memory
 
+	stored    atomic.Pointer[storedBook]    // see book
 	observing atomic.Pointer[[]func(Event)] // nil if there is no observer
 
 	mu      sync.Mutex // guards buckets and names, and is held to add an observer

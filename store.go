@@ -137,6 +137,7 @@ func (l *Limiter) connectStore() {
 	if l.store != nil {
 		l.server = fleet.New(l.store, &l.engine, l.maxKeys, storeEvents{l})
 		l.engine.Shared = l.server
+		l.book()
 	}
 }
 

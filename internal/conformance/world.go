@@ -46,10 +46,14 @@ var Memory = Subject{Resolution: time.Nanosecond, Fresh: func(T, func() time.Tim
 // Run runs the suite.
 func Run(t *testing.T, s Subject) {
 	t.Helper()
-	for _, group := range [][]func(*world){
+	groups := [][]func(*world){
 		refills, chains, clocks, ceilings, holds, changes, adjustments, quotas,
 		plans, calendars, slidingWindows, places, lockouts, warnings,
-	} {
+	}
+	if !s.InPieces {
+		groups = append(groups, storedOverrides)
+	}
+	for _, group := range groups {
 		for _, test := range group {
 			name := runtime.FuncForPC(reflect.ValueOf(test).Pointer()).Name()
 			t.Run(name[strings.LastIndexByte(name, '.')+1:], func(t *testing.T) {

@@ -166,6 +166,7 @@ func TestACallThatWaitsTooLongFailsAndDoesNotFallBack(t *testing.T) {
 	onRig(t, func(r *rig) {
 		l := r.server()
 		b := l.Bucket("b", ratelimit.PerDay(10_000))
+		b.Allow("first") // which also waits for the stored overrides
 		r.delay.Store(int64(300 * ms))
 		var wg sync.WaitGroup
 		var passed, failed atomic.Int64

@@ -73,6 +73,9 @@ func New(store link.Store, memory *engine.Engine, maxKeys int, events Events) *S
 	return s
 }
 
+// Link returns the link to the server's store.
+func (s *Server) Link() *link.Link { return s.link }
+
 // BucketSettings say how a bucket is kept in the store.
 type BucketSettings struct {
 	// Owner goes into the names of the bucket's keys. A key that is not there is read under

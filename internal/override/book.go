@@ -1,0 +1,116 @@
+// Package override keeps the stored overrides of a limiter: limits that an operator has given
+// to single keys. Each server has a copy of them all, so a call looks one up with no round trip.
+//
+// The overrides are divided into pages, and an index has a stamp for each page. So a change
+// writes one page, and a server reads only the pages whose stamps have changed.
+package override
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/link"
+)
+
+// A Record is one override.
+type Record struct {
+	Owner, Key string // the bucket, by its name in the store, and the first part of the keys
+	Limit      string // in the text form
+	Until      int64  // in Unix microseconds, or 0 for good
+}
+
+// Holds reports whether r is in force at now.
+func (r *Record) Holds(now time.Time) bool { return r.Until == 0 || now.UnixMicro() < r.Until }
+
+type recordID struct{ owner, key string }
+
+func (r *Record) id() recordID { return recordID{r.Owner, r.Key} }
+
+// An Entry is a record, with room for what the limiter makes of it.
+type Entry[P any] struct {
+	Record
+	Prepared atomic.Pointer[P]
+}
+
+// A Set is the overrides of one bucket. It is read with no lock.
+type Set[P any] struct{ byKey sync.Map }
+
+// Find returns the entry of a key, which may have run out, or nil.
+func (s *Set[P]) Find(key string) *Entry[P] {
+	found, _ := s.byKey.Load(key)
+	e, _ := found.(*Entry[P])
+	return e
+}
+
+// All yields each entry, in no order.
+func (s *Set[P]) All(yield func(*Entry[P]) bool) {
+	s.byKey.Range(func(_, e any) bool { return yield(e.(*Entry[P])) })
+}
+
+// A Book is one server's copy of the overrides. Make one with [New].
+type Book[P any] struct {
+	link    *link.Link // nil without a store
+	now     func() time.Time
+	changed func(owner string, set *Set[P])
+
+	freshness
+
+	mu    sync.Mutex // guards what follows
+	pages [pageCount]page
+	sets  map[string]*Set[P]
+
+	changing sync.Mutex            // guards local
+	local    [1 + pageCount][]byte // stands in for the store if there is none
+}
+
+// A page is what the store had in one of its pages when the index gave it this stamp.
+type page struct {
+	stamp   uint64
+	records []Record
+}
+
+// New returns a book on a store, or one for this process alone if to is nil. It calls
+// changed, with no lock held, after the overrides of an owner have changed.
+func New[P any](to *link.Link, now func() time.Time, changed func(owner string, set *Set[P])) *Book[P] {
+	b := &Book[P]{link: to, now: now, changed: changed, sets: map[string]*Set[P]{}}
+	if to != nil {
+		b.age.Store(stale)
+	}
+	return b
+}
+
+// Of returns the overrides of an owner, or nil if it has never had any.
+func (b *Book[P]) Of(owner string) *Set[P] {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.sets[owner]
+}
+
+// keep makes p the copy of page n.
+func (b *Book[P]) keep(n int, p page) {
+	b.mu.Lock()
+	gone, changed := make(map[recordID]Record, len(b.pages[n].records)), map[string]*Set[P]{}
+	for _, r := range b.pages[n].records {
+		gone[r.id()] = r
+	}
+	for _, r := range p.records {
+		if gone[r.id()] != r {
+			if b.sets[r.Owner] == nil {
+				b.sets[r.Owner] = new(Set[P])
+			}
+			changed[r.Owner] = b.sets[r.Owner]
+			b.sets[r.Owner].byKey.Store(r.Key, &Entry[P]{Record: r})
+		}
+		delete(gone, r.id())
+	}
+	for id := range gone {
+		changed[id.owner] = b.sets[id.owner]
+		b.sets[id.owner].byKey.Delete(id.key)
+	}
+	b.pages[n] = p
+	b.mu.Unlock()
+	for owner, set := range changed {
+		b.changed(owner, set)
+	}
+}

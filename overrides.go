@@ -1,0 +1,160 @@
+package ratelimit
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/link"
+	"github.com/ratelimit/ratelimit/internal/override"
+)
+
+// A StoredOverride is a limit that [Bucket.Override] has given to a key.
+type StoredOverride struct {
+	Key   string    `json:"key"`
+	Limit Limit     `json:"limit"`
+	Until time.Time `json:"until,omitzero"` // zero if it holds for good
+}
+
+// maxOverrideKey is the most bytes in the key of a stored override.
+const maxOverrideKey = 1000
+
+// Override gives another limit to the keys whose first part is key, until a time, or for good if
+// that is zero. It goes before every other limit of those keys, and what they have used stays used.
+//
+// The override is kept in the limiter's store, with key as it is given. It applies at once on this
+// server, and within 5 s on the others. Without a store it holds in this process. There may be 10,000,
+// of all buckets together, with keys of up to 1,000 bytes.
+//
+// After an error that is [ErrUnavailable], or that of ctx, the override may still have been stored.
+func (b *Bucket) Override(ctx context.Context, key string, limit Limit, until time.Time) error {
+	if err := b.Check(limit); err != nil {
+		return err
+	}
+	r := override.Record{Owner: b.owner, Key: key, Limit: limit.String()}
+	switch parsed, _ := parseLimit(r.Limit); {
+	case parsed != limit:
+		return b.fault(errors.New("other servers could not load the limit's time zone: pass one from time.LoadLocation"))
+	case len(key) > maxOverrideKey:
+		return b.fault(fmt.Errorf("the key of a stored override may have up to %d bytes", maxOverrideKey))
+	case until.IsZero():
+	case !until.After(b.limiter.Now()) || until.Year() > 9999:
+		return b.fault(errors.New("the override's end has passed, or is after the year 9999: for one that holds for good, pass the zero time"))
+	default:
+		r.Until = until.UnixMicro()
+	}
+	return b.fault(b.limiter.book().Put(ctx, r))
+}
+
+// RemoveOverride ends the stored override of a key, if it has one; see [Bucket.Override].
+func (b *Bucket) RemoveOverride(ctx context.Context, key string) error {
+	return b.fault(b.limiter.book().Put(ctx, override.Record{Owner: b.owner, Key: key}))
+}
+
+// StoredOverrides returns the overrides that [Bucket.Override] has set on any server and that are in force, by key.
+// If the store cannot be read, it returns those that this server last saw, with the error. The keys are raw, and may be secrets.
+func (b *Bucket) StoredOverrides(ctx context.Context) ([]StoredOverride, error) {
+	book, now := b.limiter.book(), b.limiter.Now()
+	err := b.fault(book.Read(ctx))
+	var all []StoredOverride
+	if set := book.Of(b.owner); set != nil {
+		for e := range set.All {
+			if limit := b.prepared(e); limit != unusable && e.Holds(now) {
+				o := StoredOverride{Key: e.Key, Limit: limit.spec}
+				if e.Until != 0 {
+					o.Until = time.UnixMicro(e.Until).UTC()
+				}
+				all = append(all, o)
+			}
+		}
+	}
+	slices.SortFunc(all, func(a, b StoredOverride) int { return cmp.Compare(a.Key, b.Key) })
+	return all, err
+}
+
+// fault returns err with the name of b, or nil for nil.
+func (b *Bucket) fault(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("ratelimit: bucket %q: %w", b.Name(), err)
+}
+
+type (
+	storedBook = override.Book[bucketLimit]
+	storedSet  = override.Set[bucketLimit]
+)
+
+// book returns the stored overrides of l. Without a store, they are made at first use.
+func (l *Limiter) book() *storedBook {
+	if l.stored.Load() == nil {
+		var to *link.Link
+		if l.server != nil {
+			to = l.server.Link()
+		}
+		l.stored.CompareAndSwap(nil, override.New(to, l.Now, func(owner string, set *storedSet) {
+			for _, b := range l.Buckets() {
+				if b.owner == owner {
+					b.follow(set)
+				}
+			}
+		}))
+	}
+	return l.stored.Load()
+}
+
+// refreshOverrides is called before the limits of draws are looked up, if the stored overrides are due to be read.
+func (l *Limiter) refreshOverrides(ctx context.Context, draws []Draw) error {
+	if !slices.ContainsFunc(draws, func(d Draw) bool { return d.opts != nil }) {
+		return nil
+	}
+	return l.book().Refresh(ctx)
+}
+
+// follow makes b heed a set of stored overrides, which is new or has changed.
+func (b *Bucket) follow(set *storedSet) {
+	b.changing.Lock()
+	defer b.changing.Unlock()
+	next := *b.limits.Load()
+	next.stored = set
+	b.setLimits(&next)
+}
+
+// storedLimit returns the override that set has for a key's first part, or nil.
+func (b *Bucket) storedLimit(set *storedSet, first string) *bucketLimit {
+	e := set.Find(first)
+	if e == nil || e.Until != 0 && !e.Holds(b.limiter.Now()) {
+		return nil
+	}
+	if limit := b.prepared(e); limit != unusable {
+		return limit
+	}
+	return nil
+}
+
+// unusable stands for a stored limit that this server cannot apply.
+var unusable = new(bucketLimit)
+
+// prepared returns the limit of e, or unusable.
+func (b *Bucket) prepared(e *override.Entry[bucketLimit]) *bucketLimit {
+	if limit := e.Prepared.Load(); limit != nil {
+		return limit
+	}
+	spec, err := parseLimit(e.Limit)
+	limit := unusable
+	if err == nil {
+		if limit, err = b.prepareLimit(spec); err == nil {
+			err = b.adopt(spec)
+		}
+	}
+	if l := b.limiter; err != nil {
+		if limit = unusable; l.faultLog.due(l.engine.Clock.Now()) {
+			l.Logger().Error("ratelimit: this server cannot apply a stored override", "bucket", b.Name(), "error", err)
+		}
+	}
+	e.Prepared.CompareAndSwap(nil, limit)
+	return e.Prepared.Load()
+}
