@@ -1,0 +1,77 @@
+package admin
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+// doneNotes has what the page says after each action.
+var doneNotes = map[string]string{
+	"reset":    "The key has all of its tokens back.",
+	"override": "The override is set. It applies on every server within 5 seconds.",
+	"remove":   "The override is removed. That applies on every server within 5 seconds.",
+}
+
+// change carries out the action of req, and logs it. Its error is a [fault].
+func (h *handler) change(r *http.Request, req request) error {
+	ctx := context.WithoutCancel(r.Context()) // so that the log says what became of it
+	b, first := req.subject.bucket, req.subject.key[0]
+	hash := sha256.Sum256([]byte(first))
+	attrs := []slog.Attr{
+		slog.String("action", req.action), slog.String("bucket", b.Name()),
+		slog.String("key_sha256", hex.EncodeToString(hash[:4])), slog.String("from", h.limiter.ClientAddr(r).String()),
+	}
+	var err error
+	switch req.action {
+	case "reset":
+		err = h.limiter.Reset(ctx, b.For(req.subject.key...))
+	case "remove":
+		err = b.RemoveOverride(ctx, first)
+	case "override":
+		limit, until, bad := h.overrideOf(req)
+		if bad != nil {
+			return bad
+		}
+		attrs = append(attrs, slog.String("limit", limit.String()), slog.String("for", req.lasts))
+		err = b.Override(ctx, first, limit, until)
+	default:
+		return badRequest("Write action=reset, action=override or action=remove.")
+	}
+
+	if err == nil {
+		h.limiter.Logger().LogAttrs(ctx, slog.LevelInfo, "ratelimit: a key was changed on the admin page", attrs...)
+		return nil
+	}
+	h.limiter.Logger().LogAttrs(ctx, slog.LevelWarn, "ratelimit: a change on the admin page failed", append(attrs, slog.Any("error", err))...)
+	if errors.Is(err, ratelimit.ErrUnavailable) {
+		return &fault{Status: http.StatusServiceUnavailable, Message: "The store did not confirm the change. Make it again once the store is back."}
+	}
+	return unusable(err)
+}
+
+// overrideOf returns the override that req asks for.
+func (h *handler) overrideOf(req request) (limit ratelimit.Limit, until time.Time, err error) {
+	if limit, err = ratelimit.ParseLimit(req.limit); err != nil {
+		return limit, until, unusable(err)
+	}
+	if req.lasts == "good" {
+		return limit, until, nil
+	}
+	lasts, err := time.ParseDuration(strings.ReplaceAll(req.lasts, " ", ""))
+	if err != nil || lasts <= 0 {
+		return limit, until, badRequest("Say how long the override holds: for=24h, for=30m or for=good.")
+	}
+	return limit, h.limiter.Now().Add(lasts), nil
+}
+
+func unusable(err error) error {
+	return &fault{Status: http.StatusUnprocessableEntity, Message: "Nothing was changed: " + strings.TrimPrefix(err.Error(), "ratelimit: ") + "."}
+}

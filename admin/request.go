@@ -1,0 +1,99 @@
+package admin
+
+import (
+	"encoding/json"
+	"fmt"
+	"mime"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+// A subject is one key of one bucket. The zero subject is none.
+type subject struct {
+	bucket *ratelimit.Bucket
+	key    []string // its parts
+}
+
+// query returns s as the query of a URL. Unlike a field of a form or of JSON, that keeps any bytes as they are.
+func (s subject) query() string {
+	return url.Values{"bucket": {s.bucket.Name()}, "key": s.key}.Encode()
+}
+
+// A request is what a client asks for.
+type request struct {
+	subject subject
+	action  string
+	limit   string
+	lasts   string
+}
+
+// maxBody is many times what a change needs.
+const maxBody = 64 << 10
+
+func badRequest(format string, args ...any) error {
+	return &fault{Status: http.StatusBadRequest, Message: fmt.Sprintf(format, args...)}
+}
+
+// read returns what r asks for, as far as it makes sense. Its error is a [fault].
+func (h *handler) read(w http.ResponseWriter, r *http.Request) (req request, _ error) {
+	r.Body = http.MaxBytesReader(w, r.Body, maxBody)
+	fields, err := fieldsOf(r)
+	if err != nil {
+		return req, badRequest("The request cannot be read: %v.", err)
+	}
+	word := func(name string) string { return strings.ToLower(strings.TrimSpace(fields.Get(name))) }
+	req.action, req.lasts, req.limit = word("action"), word("for"), fields.Get("limit")
+
+	key := fields["key"]
+	for i, part := range fields["find"] { // what a person has typed
+		if part = strings.TrimSpace(part); part != "" || i == 0 {
+			key = append(key, part)
+		}
+	}
+	if key == nil && !fields.Has("bucket") && r.Method != http.MethodPost {
+		return req, nil
+	}
+	buckets := h.limiter.Buckets()
+	at := slices.IndexFunc(buckets, func(b *ratelimit.Bucket) bool { return b.Name() == fields.Get("bucket") })
+	switch {
+	case at < 0:
+		return req, &fault{Status: http.StatusNotFound, Message: fmt.Sprintf("There is no bucket %.100q.", fields.Get("bucket"))}
+	case key == nil:
+		return req, badRequest(`Name a key, as in key=acme. Repeat that for each part of the key.`)
+	}
+	req.subject = subject{buckets[at], key}
+	return req, nil
+}
+
+// fieldsOf returns the fields of the body of r, which is a form or a JSON object, and those of its query.
+func fieldsOf(r *http.Request) (url.Values, error) {
+	if err := r.ParseForm(); err != nil {
+		return nil, err
+	}
+	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != "application/json" || r.Method != http.MethodPost {
+		return r.Form, nil
+	}
+	var body map[string]texts
+	if err := json.NewDecoder(r.Body).Decode(&body); err != nil {
+		return nil, err
+	}
+	fields := r.URL.Query()
+	for name, values := range body {
+		fields[name] = values
+	}
+	return fields, nil
+}
+
+// texts are a JSON string, or a list of them.
+type texts []string
+
+func (t *texts) UnmarshalJSON(text []byte) error {
+	if text[0] == '"' {
+		text = slices.Concat([]byte("["), text, []byte("]"))
+	}
+	return json.Unmarshal(text, (*[]string)(t))
+}
