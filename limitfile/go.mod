@@ -2,6 +2,10 @@ module github.com/ratelimit/ratelimit/limitfile
 
 go 1.26.0
 
-require github.com/ratelimit/ratelimit v0.0.0-20270104152900-88370707f5af
+require (
+	github.com/ratelimit/ratelimit v0.0.0-20270104152900-88370707f5af
+	github.com/stretchr/testify v1.12.1
+	go.yaml.in/yaml/v3 v3.0.5
+)
 
 replace github.com/ratelimit/ratelimit => ../

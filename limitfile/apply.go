@@ -1,0 +1,81 @@
+package limitfile
+
+import (
+	"cmp"
+	"errors"
+	"runtime"
+	"sync"
+	"weak"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/limitfile/internal/document"
+)
+
+var (
+	// applying guards named, and keeps two files from being applied at once.
+	applying sync.Mutex
+
+	// named holds, for each limiter, the buckets that its last good file named. It has
+	// weak pointers and names, so that it keeps no limiter from being collected.
+	named = map[weak.Pointer[ratelimit.Limiter]]map[string]bool{}
+)
+
+// apply checks all of a file's text against the buckets of l, and only then changes them.
+func apply(l *ratelimit.Limiter, path, text string) error {
+	doc, err := document.Parse(path, text)
+	if err != nil {
+		return err
+	}
+
+	applying.Lock()
+	defer applying.Unlock()
+	var names []string
+	buckets := map[string]*ratelimit.Bucket{}
+	for _, b := range l.Buckets() {
+		names, buckets[b.Name()] = append(names, b.Name()), b
+	}
+	if err := doc.CheckNames(names); err != nil {
+		return err
+	}
+	if err := doc.CheckLimits(func(name string) *ratelimit.Bucket { return buckets[name] }); err != nil {
+		return err
+	}
+
+	// After those checks a bucket refuses a limit only if it has had none but Unlimited, and
+	// the program gives it one of another family at this very moment.
+	var errs []error
+	now := map[string]bool{}
+	for _, e := range doc.Entries {
+		now[e.Bucket] = true
+		errs = append(errs, set(buckets[e.Bucket], e.Limit, e.Overrides))
+	}
+	for name := range swapNamed(l, now) {
+		if !now[name] {
+			errs = append(errs, set(buckets[name], ratelimit.Limit{}, nil))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// set gives b a limit and overrides. The zero Limit stands for the declared one.
+func set(b *ratelimit.Bucket, limit ratelimit.Limit, overrides map[string]ratelimit.Limit) error {
+	return errors.Join(b.SetOverrides(overrides), b.SetLimit(cmp.Or(limit, b.DeclaredLimit())))
+}
+
+// swapNamed records the buckets that the file of l names now, and returns those that it
+// named before. The caller holds applying.
+func swapNamed(l *ratelimit.Limiter, now map[string]bool) map[string]bool {
+	id := weak.Make(l)
+	before, known := named[id]
+	if !known {
+		runtime.AddCleanup(l, forget, id)
+	}
+	named[id] = now
+	return before
+}
+
+func forget(id weak.Pointer[ratelimit.Limiter]) {
+	applying.Lock()
+	defer applying.Unlock()
+	delete(named, id)
+}

@@ -1,0 +1,78 @@
+// Package document reads a file of limits and checks it. It changes no bucket.
+//
+// Its errors begin with "file:line:", and do not quote the file. A slip in indentation can
+// put an override's key, which may be a secret, in the place of any name or limit.
+package document
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+// A Document is a file of limits whose form is right.
+type Document struct {
+	Entries []Entry // in the file's order
+
+	path string
+}
+
+// An Entry is what a file says of one bucket.
+type Entry struct {
+	Bucket    string
+	Limit     ratelimit.Limit // the zero Limit if the file gives none
+	Overrides map[string]ratelimit.Limit
+
+	line   int
+	limits []limitAt // Limit and those of Overrides, in the file's order
+}
+
+type limitAt struct {
+	limit ratelimit.Limit
+	line  int
+}
+
+// CheckNames returns an error if d names a bucket that is not among declared.
+func (d *Document) CheckNames(declared []string) error {
+	declared = slices.Sorted(slices.Values(declared))
+	for _, e := range d.Entries {
+		if len(declared) == 0 {
+			return errorAt(d.path, e.line, "no bucket is declared: declare the buckets before loading the file")
+		}
+		if _, found := slices.BinarySearch(declared, e.Bucket); !found {
+			return errorAt(d.path, e.line, fmt.Sprintf("no bucket of this name is declared: write one of %q", declared))
+		}
+	}
+	return nil
+}
+
+// CheckLimits returns an error if an entry has a limit that its bucket would refuse.
+func (d *Document) CheckLimits(bucketNamed func(string) *ratelimit.Bucket) error {
+	for _, e := range d.Entries {
+		b := bucketNamed(e.Bucket)
+		first := ratelimit.Unlimited // the first other limit, whose family the rest must have
+		for _, at := range e.limits {
+			if err := b.Check(first, at.limit); err != nil {
+				return errorAt(d.path, at.line, advice(err))
+			}
+			if first == ratelimit.Unlimited {
+				first = at.limit
+			}
+		}
+	}
+	return nil
+}
+
+func errorAt(path string, line int, message string) error {
+	return fmt.Errorf("%s:%d: %s", path, line, message)
+}
+
+// subject matches the start of an error from package ratelimit, which quotes the bucket and the limit.
+var subject = regexp.MustCompile(`^ratelimit: ((bucket|limit) "([^"\\]|\\.)*"…?: )*`)
+
+// advice returns what an error from package ratelimit says of a limit, without the limit's text.
+func advice(err error) string {
+	return "the limit is not valid: " + subject.ReplaceAllString(err.Error(), "")
+}

@@ -1,0 +1,139 @@
+package document
+
+import (
+	"fmt"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+// Parse reads the text of a file of limits, and stops at the first mistake. The path is for errors.
+func Parse(path, text string) (*Document, error) {
+	top, err := parseYAML(path, toYAML(trimIdleLines(toUTF8(text))))
+	if err != nil {
+		return nil, err
+	}
+	p := parser{path: path, limits: map[string]ratelimit.Limit{}}
+	buckets, err := p.members(top, "bucket", `write each bucket with its limit, as in "catalog: 3000/min", or {} for none`)
+	if err != nil {
+		return nil, err
+	}
+	d := &Document{path: path}
+	for _, m := range buckets {
+		e, err := p.entry(m)
+		if err != nil {
+			return nil, err
+		}
+		d.Entries = append(d.Entries, e)
+	}
+	return d, nil
+}
+
+// A parser turns YAML nodes into entries. It goes at most three mappings deep, so an alias cannot make it loop.
+type parser struct {
+	path     string
+	limits   map[string]ratelimit.Limit // by their text, since many keys share a few limits
+	expanded int                        // the bytes of names and values so far, counted again for each alias
+}
+
+// A member is a name in a mapping, with its value.
+type member struct {
+	name  string
+	line  int
+	value *yaml.Node // never an alias
+}
+
+// members returns the members of a mapping whose names are of the given kind, each there once.
+// If n is no mapping, the error says ifNot.
+func (p *parser) members(n *yaml.Node, kind, ifNot string) ([]member, error) {
+	if n.Kind != yaml.MappingNode {
+		return nil, errorAt(p.path, n.Line, ifNot)
+	}
+	members := make([]member, 0, len(n.Content)/2)
+	lines := make(map[string]int, len(n.Content)/2)
+	for i := 0; i < len(n.Content); i += 2 {
+		name, value := n.Content[i], n.Content[i+1]
+		if value.Kind == yaml.AliasNode {
+			value = value.Alias
+		}
+		p.expanded += len(name.Value) + len(":") + len(value.Value)
+
+		var fault string
+		switch first, repeated := lines[name.Value]; {
+		case name.Kind != yaml.ScalarNode:
+			fault = fmt.Sprintf("this %s is not text: put quotes around it", kind)
+		case name.Tag == "!!merge":
+			fault = "<< does not merge here: write the members out, or use an alias for the whole mapping"
+		case repeated:
+			fault = fmt.Sprintf("this %s is already on line %d: write it once", kind, first)
+		case p.expanded > maxBytes:
+			fault = "with its aliases written out, " + tooLarge + ": use fewer"
+		}
+		if fault != "" {
+			return nil, errorAt(p.path, name.Line, fault)
+		}
+		lines[name.Value] = name.Line
+		members = append(members, member{name.Value, name.Line, value})
+	}
+	return members, nil
+}
+
+// entry reads a bucket, which has either a limit alone or the fields limit and overrides.
+func (p *parser) entry(bucket member) (e Entry, err error) {
+	e = Entry{Bucket: bucket.name, line: bucket.line}
+	if bucket.value.Kind == yaml.ScalarNode {
+		e.Limit, err = p.limit(&e, bucket)
+		return e, err
+	}
+	fields, err := p.members(bucket.value, "field", `write one limit, such as 100/min, or the fields "limit" and "overrides"`)
+	if err != nil {
+		return e, err
+	}
+	for _, field := range fields {
+		switch field.name {
+		case "limit":
+			e.Limit, err = p.limit(&e, field)
+		case "overrides":
+			e.Overrides, err = p.overrides(&e, field)
+		default:
+			err = errorAt(p.path, field.line, `a bucket has no such field: write "limit" or "overrides", and indent keys under "overrides"`)
+		}
+		if err != nil {
+			return e, err
+		}
+	}
+	return e, nil
+}
+
+func (p *parser) overrides(e *Entry, field member) (map[string]ratelimit.Limit, error) {
+	keys, err := p.members(field.value, "key", `write each key with its limit, as in "acme: 30000/min", or {} for none`)
+	if err != nil {
+		return nil, err
+	}
+	overrides := make(map[string]ratelimit.Limit, len(keys))
+	for _, key := range keys {
+		if overrides[key.name], err = p.limit(e, key); err != nil {
+			return nil, err
+		}
+	}
+	return overrides, nil
+}
+
+// limit reads the value of m as a limit, and notes its line in e for [Document.CheckLimits].
+func (p *parser) limit(e *Entry, m member) (ratelimit.Limit, error) {
+	text := m.value.Value
+	if text == "" { // as it also is for a list or a mapping
+		return ratelimit.Limit{}, errorAt(p.path, m.line, `a limit belongs here: write one such as "100/min" or "unlimited"`)
+	}
+	limit, known := p.limits[text]
+	if !known {
+		var err error
+		if limit, err = ratelimit.ParseLimit(text); err != nil {
+			return ratelimit.Limit{}, errorAt(p.path, m.line, advice(err))
+		}
+		p.limits[text] = limit
+	}
+	e.limits = append(e.limits, limitAt{limit, m.line})
+	return limit, nil
+}
