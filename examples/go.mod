@@ -46,6 +46,7 @@ require (
 	github.com/mattn/go-isatty v0.0.24 // indirect
 	github.com/ncruces/go-strftime v1.1.0 // indirect
 	github.com/remyoudompheng/bigfft v0.0.0-20230129092748-24d4a6f8daec // indirect
+	github.com/ratelimit/ratelimit/limitfile v0.0.0
 	golang.org/x/sync v0.24.0 // indirect
 	golang.org/x/text v0.42.0 // indirect
 	modernc.org/libc v1.80.1 // indirect
@@ -54,3 +55,5 @@ require (
 )
 
 replace github.com/ratelimit/ratelimit/sqlstore => ../sqlstore
+
+replace github.com/ratelimit/ratelimit/limitfile => ../limitfile

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/examples/internal/demotest"
+	"github.com/ratelimit/ratelimit/limitfile"
 )
 
 const (
@@ -47,13 +48,12 @@ func (s server) get(key, path string) demotest.Reply {
 	return demotest.Call(s.client, http.MethodGet, s.url+"/api/delivery/v1"+path, key, "")
 }
 
-// A service is the API for a synctest bubble, with its overrides file and its log.
+// A service is the API for a synctest bubble, with its log.
 type service struct {
 	server
-	t    *testing.T
-	api  *api
-	file overridesFile
-	log  bytes.Buffer
+	t   *testing.T
+	api *api
+	log bytes.Buffer
 }
 
 func (s *service) RoundTrip(r *http.Request) (*http.Response, error) {
@@ -67,13 +67,13 @@ func newService(t *testing.T) *service {
 	s := &service{t: t}
 	log := slog.New(slog.NewTextHandler(&s.log, nil))
 	s.server, s.api = server{client: &http.Client{Transport: s}}, newAPI(nil, log)
-	s.file = overridesFile{path: filepath.Join(t.TempDir(), "overrides.json"), counters: s.api.counters, log: log}
 	return s
 }
 
 func (s *service) override(text string) {
-	require.NoError(s.t, os.WriteFile(s.file.path, []byte(text), 0o600))
-	s.file.load()
+	path := filepath.Join(s.t.TempDir(), "overrides.json")
+	require.NoError(s.t, os.WriteFile(path, []byte(text), 0o600))
+	require.NoError(s.t, limitfile.Load(s.api.limiter, path))
 }
 
 func (s *service) logged() string {
@@ -162,7 +162,7 @@ func TestPrefetchIsShedAtAFifthAndAPlayIsHeldAtTheCeiling(t *testing.T) {
 func TestABatchServesPlaysFirstAndAnswersInOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newService(t)
-		s.override(`{"acme": {"playback": 5}}`)
+		s.override(`{"playback": {"overrides": {"acme": "5/min"}}}`)
 		r := s.post(acme, batchOf(aPrefetch, aPrefetch, aPrefetch, times(3, aPlay)))
 		assert.Equal(t, http.StatusOK, r.Status)
 		assert.Equal(t, http.Header{"Content-Type": {"application/json"}}, r.Header)
@@ -178,7 +178,7 @@ func TestABatchServesPlaysFirstAndAnswersInOrder(t *testing.T) {
 func TestABatchWithNothingServedIs429WithTheShortestWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newService(t)
-		s.override(`{"acme": {"playback": 5}}`)
+		s.override(`{"playback": {"overrides": {"acme": "5/min"}}}`)
 		s.post(acme, batchOf(times(5, aPlay)))
 		r := s.post(acme, batchOf(aPrefetch, aPlay))
 		assert.Equal(t, http.StatusTooManyRequests, r.Status)
@@ -192,7 +192,7 @@ func TestABatchWithNothingServedIs429WithTheShortestWait(t *testing.T) {
 func TestALimitOfZeroIsRefusedWithNoWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newService(t)
-		s.override(`{"acme": {"playback": 0}}`)
+		s.override(`{"playback": {"overrides": {"acme": "0/min"}}}`)
 		r := s.post(acme, aPlay)
 		assert.Equal(t, http.StatusTooManyRequests, r.Status)
 		assert.Empty(t, r.Header.Get("Retry-After"))
@@ -203,7 +203,7 @@ func TestALimitOfZeroIsRefusedWithNoWait(t *testing.T) {
 func TestARepeatGetsTheSameTicketEvenAtTheCeilingWhileItHasFiveMinutesLeft(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newService(t)
-		s.override(`{"acme": {"playback": "1/day"}}`)
+		s.override(`{"playback": {"overrides": {"acme": "1/day"}}}`)
 		first := ticketOf(t, s.post(acme, playFor("v1")))
 		time.Sleep(10 * time.Minute)
 		assert.Equal(t, first, ticketOf(t, s.post(acme2, `{"viewer_ref":"v1","episode":"e1","intent":" Play"}`)))
@@ -234,7 +234,7 @@ func TestOnlyIdenticalRequestsOfAKnownViewerShareATicket(t *testing.T) {
 func TestIdenticalPlaysThatAreHeldTogetherCountOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newService(t)
-		s.override(`{"acme": {"playback": "2/s burst 1"}}`)
+		s.override(`{"playback": {"overrides": {"acme": "2/s burst 1"}}}`)
 		s.post(acme, aPlay)
 		replies := make([]demotest.Reply, 20)
 		var wg sync.WaitGroup
@@ -251,7 +251,7 @@ func TestIdenticalPlaysThatAreHeldTogetherCountOne(t *testing.T) {
 func TestTheOperatorIsAlertedOnceAMinuteAndSeesMetrics(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newService(t)
-		s.override(`{"acme": {"playback": 5}}`)
+		s.override(`{"playback": {"overrides": {"acme": "5/min"}}}`)
 		for range 2 {
 			time.Sleep(time.Minute)
 			for range 10 {

@@ -23,7 +23,7 @@ func TestThePrintedCommandsWork(t *testing.T) {
 func TestProcessesOnOneStoreShareTheCeilingAndTheTickets(t *testing.T) {
 	store, program := servertest.Start(t, servertest.Redis, nil), demotest.Build(t)
 	path := filepath.Join(t.TempDir(), "overrides.json")
-	require.NoError(t, os.WriteFile(path, []byte(`{"acme": {"playback": "100/day"}}`), 0o600))
+	require.NoError(t, os.WriteFile(path, []byte(`{"playback": {"overrides": {"acme": "100/day"}}}`), 0o600))
 	servers := make([]server, 3)
 	for i := range servers {
 		servers[i] = server{http.DefaultClient, demotest.Start(t, program, "-redis", store.URL(), "-redis-timeout", "10s", "-overrides", path).URL}
