@@ -2,8 +2,10 @@
 //
 //	ratelimit_decisions_total{bucket,outcome,reason}  draws that were admitted, refused or would_refuse
 //	ratelimit_held_seconds{bucket}                    histogram of the time that held draws waited
+//	ratelimit_near_limit_total{bucket}                times that a key reached the share of WarnAt
 //	ratelimit_keys{bucket}                            keys in this process's memory
 //	ratelimit_forgotten_keys_total{bucket}            keys forgotten at the bound
+//	ratelimit_auth_errors_total                       requests for which Policy.Authenticate broke
 //	ratelimit_store_call_duration_seconds             histogram of the waits for the shared store
 //	ratelimit_store_errors_total                      those waits that ended in an error
 //	ratelimit_store_fallbacks_total                   calls decided in memory instead
@@ -35,9 +37,8 @@ func Register(reg prometheus.Registerer) ratelimit.Option {
 	if err != nil {
 		panic("metrics: Register: " + err.Error() + ": give all limiters in a registry the same label names, or rename with prometheus.WrapRegistererWithPrefix")
 	}
-	o := &observer{collector: c}
-	c.observers.add(o)
-	return ratelimit.WithObserver(func(e ratelimit.Event) { o.observe(&e) })
+	o := c.tally.NewObserver()
+	return ratelimit.WithObserver(func(e ratelimit.Event) { o.Observe(&e) })
 }
 
 // collectorIn returns the collector that reg has, or else registers a new one.

@@ -114,6 +114,37 @@ func TestEveryReasonHasASeriesBeforeTheFirstRefusal(t *testing.T) {
 	assert.Len(t, decisions, 9)
 }
 
+func TestLockoutsAndWarningsAreCounted(t *testing.T) {
+	r := newRegistry()
+	guesses := r.limiter().Bucket("guesses", ratelimit.PerMinute(2), ratelimit.WarnAt(0.5), ratelimit.Lockout(time.Hour, time.Hour))
+	for range 4 {
+		guesses.Allow("k")
+	}
+
+	assert.Equal(t, samples{
+		`{bucket="guesses",outcome="admitted",reason="none"}`:      2,
+		`{bucket="guesses",outcome="refused",reason="exhausted"}`:  1, // the breach that locks the key
+		`{bucket="guesses",outcome="refused",reason="locked_out"}`: 1,
+	}, r.scrape(t, "decisions_total").nonZero())
+	assert.Equal(t, samples{`{bucket="guesses"}`: 1}, r.scrape(t, "near_limit_total"))
+}
+
+func TestACounterSaysWhenItBegan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRegistry()
+		r.limiter().Bucket("send", ratelimit.PerMinute(3))
+
+		families, err := r.Gather()
+		require.NoError(t, err)
+		began := map[string]int64{}
+		for _, f := range families {
+			began[f.GetName()] = f.GetMetric()[0].GetCounter().GetCreatedTimestamp().GetSeconds()
+		}
+		assert.Equal(t, time.Now().Unix(), began["ratelimit_decisions_total"])
+		assert.Equal(t, time.Now().Unix(), began["ratelimit_store_errors_total"])
+	})
+}
+
 func TestOnlyHeldDrawsAddToTheTimeHeld(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRegistry()
@@ -214,7 +245,7 @@ func TestEveryMetricPassesTheLinterAndShowsNoKey(t *testing.T) {
 		problems, err := promlint.New(strings.NewReader(page)).Lint()
 		require.NoError(t, err)
 		assert.Empty(t, problems)
-		assert.Equal(t, 9, strings.Count(page, "# TYPE ratelimit_"))
+		assert.Equal(t, 11, strings.Count(page, "# TYPE ratelimit_"))
 		assert.Contains(t, page, `bucket="a \"b\" \\ {c}"`)
 		assert.NotContains(t, page, "secret")
 		runtime.KeepAlive(l)
