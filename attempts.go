@@ -19,6 +19,8 @@ import (
 //
 // Authentication runs however empty the bucket is, so nobody without a key can
 // lock its owner out. For secrets that can be guessed, use [Limiter.CountAttempts].
+//
+// Only the HTTP status counts. gRPC's own UNAUTHENTICATED comes with a 200, and draws nothing.
 func (l *Limiter) CountUnauthorized(rules ...Rule) func(http.Handler) http.Handler {
 	rules = checkRules(rules)
 	return func(next http.Handler) http.Handler {

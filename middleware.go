@@ -64,6 +64,8 @@ func PerIP(limit Limit, opts ...Option) func(http.Handler) http.Handler {
 //
 // The response carries one set of headers, for the bucket that is closest to running
 // out. That holds even if other limiters, calls of Admit or upstream servers lie further in.
+//
+// A gRPC, gRPC-Web or Connect request is refused in its own protocol, as RESOURCE_EXHAUSTED with the wait.
 func (l *Limiter) Middleware(rules ...Rule) func(http.Handler) http.Handler {
 	rules = checkRules(rules)
 	return func(next http.Handler) http.Handler {
@@ -102,6 +104,7 @@ func (l *Limiter) drawsOf(r *http.Request, rules []Rule, draws []Draw) []Draw {
 // Admit is [Limiter.Take] for a handler. It sets the headers, and reports whether
 // the request may go on. If not, Admit has answered it: with 429 for a refusal, 503 if
 // the store or the context ended the call, and 500 for a draw that is not valid.
+// A gRPC, gRPC-Web or Connect request gets RESOURCE_EXHAUSTED, UNAVAILABLE or INTERNAL instead.
 func (l *Limiter) Admit(w http.ResponseWriter, r *http.Request, draws ...Draw) bool {
 	return l.Decide(w, r, draws...).Allowed
 }
@@ -132,8 +135,7 @@ func (l *Limiter) answer(w http.ResponseWriter, r *http.Request, report *respons
 		return
 	}
 	if l.setHeaders(w, report, d); !d.Allowed {
-		response.ReleaseBody(w, r)
-		l.refusal(w, r, *d)
+		l.refuse(w, r, d)
 	}
 }
 

@@ -11,12 +11,15 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/field"
 	"github.com/ratelimit/ratelimit/internal/response"
+	"github.com/ratelimit/ratelimit/internal/rpc"
 )
 
 // WithRefusal replaces the answer to a refused request, which by default is
 // {"message":"Too many requests. Retry after 1 second."}. When refuse is called, the
 // headers are set, Cache-Control: no-store among them, and the unread part of the request's body has been discarded. The
 // status is 429 unless refuse writes another.
+//
+// It is not called for a gRPC, gRPC-Web or Connect request, whose client can read only its own protocol.
 func WithRefusal(refuse func(http.ResponseWriter, *http.Request, Decision)) Option {
 	need(refuse != nil, "WithRefusal(nil): leave the option out for the default answer")
 	return func(s *settings) {
@@ -42,6 +45,22 @@ func FlatRefusal(w http.ResponseWriter, _ *http.Request, d Decision) {
 	response.Send(w, http.StatusTooManyRequests, jsonType, text)
 }
 
+// refuse answers a request that d has refused. The limit headers are set already.
+func (l *Limiter) refuse(w http.ResponseWriter, r *http.Request, d *Decision) {
+	response.ReleaseBody(w, r)
+	switch p := rpc.ProtocolOf(r); {
+	case p == rpc.None:
+		l.refusal(w, r, *d)
+	case d.Reason == NeverFits:
+		writeStatus(w, r, p, rpc.Status{Code: rpc.ResourceExhausted, Message: explain(*d), Wait: rpc.Never})
+	default:
+		message := string(appendWait([]byte(tooMany), d.RetryAfter))
+		writeStatus(w, r, p, rpc.Status{Code: rpc.ResourceExhausted, Message: message, Wait: d.RetryAfter})
+	}
+}
+
+const tooMany = "Too many requests. "
+
 // defaultRefusal returns the answer that goes with a header style.
 func defaultRefusal(style *response.Style) func(http.ResponseWriter, *http.Request, Decision) {
 	if style == response.IETF {
@@ -55,7 +74,7 @@ func messageRefusal(w http.ResponseWriter, _ *http.Request, d Decision) {
 		writeMessage(w, http.StatusTooManyRequests, explain(d))
 		return
 	}
-	body := appendWait(append(make([]byte, 0, 64), `{"message":"Too many requests. `...), d.RetryAfter)
+	body := appendWait(append(make([]byte, 0, 64), `{"message":"`+tooMany...), d.RetryAfter)
 	response.Send(w, http.StatusTooManyRequests, jsonType, append(body, `"}`...))
 }
 
@@ -112,13 +131,28 @@ func (e *RequestError) Error() string { return e.Message }
 
 // WriteError answers r with the status of the [RequestError] in err, and its
 // message as {"message":"..."}. Any other error is a 500 that does not show it.
+//
+// A gRPC, gRPC-Web or Connect request gets a 429, 500 or 503 in its own protocol, as
+// RESOURCE_EXHAUSTED, INTERNAL or UNAVAILABLE, with the wait of any Retry-After in w.
 func WriteError(w http.ResponseWriter, r *http.Request, err error) {
 	e, _ := errors.AsType[*RequestError](err)
 	if e == nil || e.Status < 400 || e.Status > 599 {
 		e = &RequestError{Status: http.StatusInternalServerError, Message: "Internal server error."}
 	}
 	response.ReleaseBody(w, r)
+	if code, ok := rpc.CodeFor(e.Status); ok {
+		if p := rpc.ProtocolOf(r); p != rpc.None {
+			writeStatus(w, r, p, rpc.Status{Code: code, Message: e.Message, Wait: field.ReadRetryAfter(w.Header(), time.Now())})
+			return
+		}
+	}
 	writeMessage(w, e.Status, e.Message)
+}
+
+// writeStatus answers r, which is an RPC in the protocol p.
+func writeStatus(w http.ResponseWriter, r *http.Request, p rpc.Protocol, s rpc.Status) {
+	a := p.Answer(w.Header(), r, s)
+	response.Send(w, a.HTTPStatus, a.ContentType, a.Body)
 }
 
 const jsonType = "application/json"

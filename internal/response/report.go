@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/field"
+	"github.com/ratelimit/ratelimit/internal/rpc"
 )
 
 // A Reporter is what the reports of one limiter have in common.
@@ -164,17 +165,17 @@ func Omit(h http.Header) {
 // proxy may have cleared h or added an upstream's values, and a limiter with a header
 // map of its own may have replaced ours.
 func (r *Report) reconcile(h http.Header, status int) {
-	theyRefused := status == http.StatusTooManyRequests && !r.refused
-	if theyRefused && r.again > 0 && h[field.RetryAfter] != nil && field.ReadRetryAfter(h, r.by.Now()) < r.again {
+	if status == http.StatusTooManyRequests && !r.refused && r.again > 0 && h[field.RetryAfter] != nil && field.ReadRetryAfter(h, r.by.Now()) < r.again {
 		field.SetRetryAfter(h, r.again)
 	}
-	if _, omit := h[omitted]; omit && r.written && status != http.StatusTooManyRequests {
+	if _, omit := h[omitted]; omit && r.written && !isRefusal(h, status) {
 		r.erase(h)
 		Omit(h) // a proxy may have added an upstream's headers since
 	}
 	if !r.written || r.isIn(h) {
 		return
 	}
+	theyRefused := !r.refused && isRefusal(h, status)
 	if r.by.Style.mergeKey() != "" {
 		r.absorb(h, theyRefused)
 	}
@@ -186,6 +187,11 @@ func (r *Report) reconcile(h http.Header, status int) {
 		}
 	}
 	r.write(h)
+}
+
+// isRefusal reports whether a response tells its client to hold off. That of an RPC may have the status 200.
+func isRefusal(h http.Header, status int) bool {
+	return status == http.StatusTooManyRequests || status == http.StatusOK && h[rpc.Pushback] != nil
 }
 
 // isIn reports whether h is known to hold just what r wrote.

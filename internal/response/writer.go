@@ -13,6 +13,8 @@ import (
 	"net"
 	"net/http"
 	"sync/atomic"
+
+	"github.com/ratelimit/ratelimit/internal/rpc"
 )
 
 // A Writer is the ResponseWriter that a handler gets from our middleware. It checks
@@ -221,7 +223,9 @@ func (w *Writer) Flush() { _ = w.FlushError() }
 
 // FlushError serves [http.ResponseController].
 func (w *Writer) FlushError() error {
-	w.Commit(http.StatusOK)
+	if !w.Commit(http.StatusOK) && rpc.IsTrailersOnly(w.ResponseWriter.Header()) {
+		return nil // the answer of OnStatus must end the stream as it is sent
+	}
 	return http.NewResponseController(w.ResponseWriter).Flush()
 }
 
