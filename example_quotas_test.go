@@ -174,3 +174,12 @@ func ExampleLimiter_Release() {
 	// exporting for acme
 	// exporting for acme
 }
+
+func ExampleBucket_Override() {
+	ctx := context.Background()
+	month := ratelimit.New().Bucket("month", ratelimit.PerMonth(1000))
+
+	err := month.Override(ctx, "acme", ratelimit.PerMonth(50_000), time.Now().Add(24*time.Hour)) // the zero time means for good
+	fmt.Println(month.Limit("acme"), month.Limit("globex"), err)
+	// Output: 50000/month 1000/month <nil>
+}

@@ -7,4 +7,4 @@ cd "$(dirname "$0")/.."
 
 go test -race "$@" work
 # The race detector is too slow for ten million keys, and changes what allocates.
-go test "$@" -run 'TenMillionKeys|Allocat' . ./metrics
+go test "$@" -run 'TenMillionKeys|Allocat' . ./metrics ./otellimit

@@ -16,13 +16,16 @@ type api struct {
 
 func newAPI(warn warnFunc, opts ...ratelimit.Option) http.Handler {
 	a := &api{tenants: newTenants(), limits: newPlanLimits(warn, opts...)}
-	return http.MaxBytesHandler(demo.Routes(map[string]http.Handler{
+	mux := http.NewServeMux()
+	mux.Handle("/admin/limits/", http.StripPrefix("/admin/limits", adminPage(a.limits)))
+	mux.Handle("/", http.MaxBytesHandler(demo.Routes(map[string]http.Handler{
 		"GET /search":  a.route(searchCost, work),
 		"POST /export": a.route(exportCost, work),
 		"GET /usage":   a.route(accountCost, a.showUsage),
 		"PUT /plan":    a.route(accountCost, a.changePlan),
 		"POST /login":  limitLogins(logIn, opts...),
-	}, ratelimit.WriteError), maxBodyBytes)
+	}, ratelimit.WriteError), maxBodyBytes))
+	return mux
 }
 
 // route returns a handler that runs serve for a tenant whose plan has room for cost.

@@ -64,6 +64,10 @@ curl %[1]s/usage -H 'Authorization: Bearer demo-key-shop'
 curl -X PUT %[1]s/plan -H 'Authorization: Bearer demo-key-shop' -d plan=team
 curl -X POST %[1]s/export -H 'Authorization: Bearer demo-key-shop'
 
+# See who is refused, and raise a limit for a day. Or open that URL in a browser, with the same password.
+curl -u staff:demo-password-staff -H 'Accept: application/json' -s %[1]s/admin/limits/ | grep -o '"most_refused":.{[^}]*}'
+curl -u staff:demo-password-staff -is %[1]s/admin/limits/ -d action=override -d bucket=second -d key=shop -d limit=500/s -d for=24h | head -1
+
 # Log in. Then guess five times, after which even the right password is locked out.
 curl %[1]s/login -d account=news -d password=demo-password-news
 for i in $(seq 5); do curl %[1]s/login -d account=news -d password=guess; done; echo

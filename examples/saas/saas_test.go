@@ -246,12 +246,16 @@ func TestGuessesAtManyAccountsLimitTheAddress(t *testing.T) {
 	refused(t, s.logIn("shop", password, guesser), 36*time.Second)
 }
 
+func TestOnlyStaffReachTheAdminPage(t *testing.T) {
+	assert.Equal(t, http.StatusUnauthorized, start(t).call("GET /admin/limits/", shop, "").Status)
+}
+
 func TestTheProgram(t *testing.T) {
 	program := demotest.Build(t)
 
 	t.Run("prints commands that work", func(t *testing.T) {
 		out := demotest.Start(t, program).Paste(t, "password=demo-password-news; echo")
-		assert.Regexp(t, `(?s)200 OK.*Too many requests.*"free".*"used":801.*"team".*"used":801.*"done".*demo-key-news.*is wrong.*Retry-After: 900`, out)
+		assert.Regexp(t, `(?s)200 OK.*Too many requests.*"free".*"used":801.*"team".*"used":801.*"done".*"key":\["shop"\],"refused":1.*303 See Other.*demo-key-news.*is wrong.*Retry-After: 900`, out)
 	})
 
 	t.Run("says what is wrong with a store's URL, but not its password", func(t *testing.T) {
