@@ -31,8 +31,9 @@
 //   - Logins and bad keys: [Limiter.CountAttempts], [Succeeded], [Lockout] and [Limiter.CountUnauthorized].
 //   - Usage pages and headers of your own: [Decision.Quotas] and [Limiter.Decide].
 //   - Behind a proxy: [WithTrustedProxies].
-//   - While running: [Bucket.SetOverrides], [Limiter.Peek], [Limiter.Charge],
-//     [WithObserver] and [WithAlert].
+//   - While running: [Bucket.SetOverrides], [Bucket.Override], [Limiter.Peek], [Limiter.Charge],
+//     [WithObserver] and [WithAlert], and the packages admin, limitfile, metrics and otellimit.
+//   - A gRPC server: package grpclimit.
 //   - A notification API: [DefaultPolicy] and [DefaultSizeLimits].
 //   - Many servers: [WithStore], [InOutage] and the packages redisstore and sqlstore.
 //   - Tests: [WithClock], or testing/synctest.

@@ -175,7 +175,7 @@ func parseRate(text, rest string) (Limit, error) {
 
 // parseCount reads a number of the given text.
 func parseCount(text, number string) (int, error) {
-	n, err := strconv.Atoi(strings.NewReplacer(",", "", "_", "").Replace(number))
+	n, err := strconv.Atoi(strings.ReplaceAll(strings.ReplaceAll(number, ",", ""), "_", ""))
 	if err != nil {
 		return 0, fmt.Errorf("limit %q: the number is too large: count in a larger unit", text)
 	}

@@ -6,6 +6,7 @@
 package override
 
 import (
+	"hash/maphash"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,10 +35,31 @@ type Entry[P any] struct {
 }
 
 // A Set is the overrides of one bucket. It is read with no lock.
-type Set[P any] struct{ byKey sync.Map }
+type Set[P any] struct {
+	byKey sync.Map
+
+	// seen has a bit set for each key that has ever had an override, which spares most others the map.
+	seen [2048]atomic.Uint64
+}
+
+var seed = maphash.MakeSeed()
+
+func (s *Set[P]) bitOf(key string) (word *atomic.Uint64, bit uint64) {
+	hash := maphash.String(seed, key)
+	return &s.seen[hash/64%uint64(len(s.seen))], 1 << (hash % 64)
+}
+
+func (s *Set[P]) add(r Record) {
+	word, bit := s.bitOf(r.Key)
+	word.Or(bit)
+	s.byKey.Store(r.Key, &Entry[P]{Record: r})
+}
 
 // Find returns the entry of a key, which may have run out, or nil.
 func (s *Set[P]) Find(key string) *Entry[P] {
+	if word, bit := s.bitOf(key); word.Load()&bit == 0 {
+		return nil
+	}
 	found, _ := s.byKey.Load(key)
 	e, _ := found.(*Entry[P])
 	return e
@@ -100,7 +122,7 @@ func (b *Book[P]) keep(n int, p page) {
 				b.sets[r.Owner] = new(Set[P])
 			}
 			changed[r.Owner] = b.sets[r.Owner]
-			b.sets[r.Owner].byKey.Store(r.Key, &Entry[P]{Record: r})
+			b.sets[r.Owner].add(r)
 		}
 		delete(gone, r.id())
 	}
