@@ -12,13 +12,19 @@ import (
 )
 
 var (
-	// applying guards named, and keeps two files from being applied at once.
+	// applying guards applied, and keeps two files from being applied at once.
 	applying sync.Mutex
 
-	// named holds, for each limiter, the buckets that its last good file named. It has
-	// weak pointers and names, so that it keeps no limiter from being collected.
-	named = map[weak.Pointer[ratelimit.Limiter]]map[string]bool{}
+	// applied holds the last good file of each limiter. It has weak pointers and
+	// names, so that it keeps no limiter from being collected.
+	applied = map[weak.Pointer[ratelimit.Limiter]]goodFile{}
 )
+
+// A goodFile is what is kept of a file that was applied.
+type goodFile struct {
+	text  string
+	named map[string]bool // its buckets
+}
 
 // apply checks all of a file's text against the buckets of l, and only then changes them.
 func apply(l *ratelimit.Limiter, path, text string) error {
@@ -29,6 +35,11 @@ func apply(l *ratelimit.Limiter, path, text string) error {
 
 	applying.Lock()
 	defer applying.Unlock()
+	id := weak.Make(l)
+	before, known := applied[id]
+	if err := doc.CheckNotCut(before.text); err != nil {
+		return err
+	}
 	var names []string
 	buckets := map[string]*ratelimit.Bucket{}
 	for _, b := range l.Buckets() {
@@ -49,11 +60,15 @@ func apply(l *ratelimit.Limiter, path, text string) error {
 		now[e.Bucket] = true
 		errs = append(errs, set(buckets[e.Bucket], e.Limit, e.Overrides))
 	}
-	for name := range swapNamed(l, now) {
+	for name := range before.named {
 		if !now[name] {
 			errs = append(errs, set(buckets[name], ratelimit.Limit{}, nil))
 		}
 	}
+	if !known {
+		runtime.AddCleanup(l, forget, id)
+	}
+	applied[id] = goodFile{doc.Text, now}
 	return errors.Join(errs...)
 }
 
@@ -62,20 +77,8 @@ func set(b *ratelimit.Bucket, limit ratelimit.Limit, overrides map[string]rateli
 	return errors.Join(b.SetOverrides(overrides), b.SetLimit(cmp.Or(limit, b.DeclaredLimit())))
 }
 
-// swapNamed records the buckets that the file of l names now, and returns those that it
-// named before. The caller holds applying.
-func swapNamed(l *ratelimit.Limiter, now map[string]bool) map[string]bool {
-	id := weak.Make(l)
-	before, known := named[id]
-	if !known {
-		runtime.AddCleanup(l, forget, id)
-	}
-	named[id] = now
-	return before
-}
-
 func forget(id weak.Pointer[ratelimit.Limiter]) {
 	applying.Lock()
 	defer applying.Unlock()
-	delete(named, id)
+	delete(applied, id)
 }

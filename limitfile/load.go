@@ -14,8 +14,9 @@ import (
 // returns an error. For a mistake, that gives the line and what to write, and leaves out
 // the line's text, which may hold a secret key. For a missing file it wraps [io/fs.ErrNotExist].
 //
-// Load does not wait for a writer to finish, and YAML that is cut short can be valid.
-// Replace the file by renaming a new one over it, or use JSON.
+// Load does not wait for a writer to finish, and YAML that is cut short can be valid. Load notices
+// that only if the file stops within a line of the last good one. So replace the file by
+// renaming a new one over it, or use JSON.
 func Load(l *ratelimit.Limiter, path string) error {
 	needLimiter(l)
 	text, err := document.Read(path)

@@ -175,6 +175,40 @@ func TestJSONThatIsCutShortIsAnError(t *testing.T) {
 	assert.Equal(t, declaredLimits, p.limits())
 }
 
+func TestYAMLThatStopsWithinALineOfTheLastGoodFileIsAnError(t *testing.T) {
+	const whole = "catalog: 50/s burst 100\nplayback:\n  overrides:\n    # a trial\n    acme: 10/month\n"
+	for _, save := range []func(string) string{
+		strings.Clone,
+		func(text string) string { return inUTF16(binary.LittleEndian, strings.ReplaceAll(text, "\n", "\r\n")) },
+	} {
+		p := newProgram(t)
+		require.NoError(t, p.load(save(whole)))
+		for end := range len(whole) {
+			if cut := whole[:end]; whole[end] != '\n' && !strings.HasSuffix(strings.TrimRight(cut, " "), "\n") {
+				require.Error(t, p.load(save(cut)), cut)
+			}
+		}
+		require.ErrorContains(t, p.load(save(strings.TrimSuffix(whole, "onth\n"))), ":5: the file seems to be cut short")
+		assert.Equal(t, "50/s burst 100, 2/min, 10/month", p.limits())
+	}
+}
+
+func TestAnEditThatLeavesNoLastNewlineIsNotTakenForACut(t *testing.T) {
+	for _, c := range []struct{ before, after string }{
+		{"catalog: 50/s burst 100\n", "catalog: 50/s burst 10\n"},
+		{"catalog: 50/s burst 100", "catalog: 50/s burst 10"},
+		{"catalog: 50/s burst 20\n", "catalog: 50/s burst 10"},
+		{"catalog: 50/s burst 10 \r\nopen: 1/s\r\n", "catalog: 50/s burst 10"},
+		{"open:\n  limit: 50/s burst 100\ncatalog:\n  limit: 50/s burst 10\n", "catalog:\n  limit: 50/s burst 10"},
+		{"{\"open\": {\n},\n\"catalog\": \"1/s\"}\n", "{\"catalog\": \"50/s burst 10\"\n}"},
+	} {
+		p := newProgram(t)
+		require.NoError(t, p.load(c.before))
+		require.NoError(t, p.load(c.after), c.before)
+		assert.Equal(t, "50/s burst 10, 2/min, 2/min", p.limits())
+	}
+}
+
 func TestAFileThatCannotBeReadIsAnError(t *testing.T) {
 	p := newProgram(t)
 	require.ErrorIs(t, limitfile.Load(p.limiter, p.path), fs.ErrNotExist)

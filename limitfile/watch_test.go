@@ -97,6 +97,7 @@ func TestABadFileKeepsTheLimitsAndIsLoggedOnceEachTime(t *testing.T) {
 	for logged, spoil := range map[string]func(*program){
 		"limits.yaml:1: the file is empty": func(p *program) { p.write("") },
 		"limits.yaml:2: no bucket":         func(p *program) { p.write("catalog: 9/min\nSECRET: 9/min") },
+		"limits.yaml:3: the file seems":    func(p *program) { p.write("catalog: 9/min\nplayback:\n  limit: 40/m") },
 		"the file is missing":              func(p *program) { require.NoError(p.t, os.Remove(p.path)) },
 	} {
 		watching(t, func(t *testing.T, p *program) {

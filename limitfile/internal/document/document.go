@@ -15,8 +15,10 @@ import (
 // A Document is a file of limits whose form is right.
 type Document struct {
 	Entries []Entry // in the file's order
+	Text    string  // in UTF-8, as it was parsed
 
-	path string
+	path   string
+	braced bool // it is all in braces, as JSON is, so it cannot be cut short and still parse
 }
 
 // An Entry is what a file says of one bucket.

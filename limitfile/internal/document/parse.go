@@ -10,7 +10,8 @@ import (
 
 // Parse reads the text of a file of limits, and stops at the first mistake. The path is for errors.
 func Parse(path, text string) (*Document, error) {
-	top, err := parseYAML(path, toYAML(trimIdleLines(toUTF8(text))))
+	text = toYAML(trimIdleLines(toUTF8(text)))
+	top, err := parseYAML(path, text)
 	if err != nil {
 		return nil, err
 	}
@@ -19,7 +20,7 @@ func Parse(path, text string) (*Document, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Document{path: path}
+	d := &Document{Text: text, path: path, braced: top.Style&yaml.FlowStyle != 0}
 	for _, m := range buckets {
 		e, err := p.entry(m)
 		if err != nil {
