@@ -61,7 +61,7 @@ func TestAFileIsReadAsPeopleSaveIt(t *testing.T) {
 func TestKeysStayText(t *testing.T) {
 	p := newProgram(t)
 	text, want := "playback:\n  overrides:\n", map[string]ratelimit.Limit{}
-	for i, key := range []string{"007", "7", "no", "No", "1e3", "0x10", "1_000", "null", "~", "2027-01-31", "2001:db8::1", "é"} {
+	for i, key := range []string{"007", "7", "no", "No", "1e3", "0x10", "1_000", "null", "~", "2027-01-31", "2001:db8::1", "é", "o'brien inc"} {
 		text += fmt.Sprintf("    %s: %d/min\n", key, i)
 		want[key] = ratelimit.PerMinute(i)
 	}
@@ -72,6 +72,9 @@ func TestKeysStayText(t *testing.T) {
 	assert.Equal(t, map[string]ratelimit.Limit{
 		"😀": ratelimit.PerMinute(1), `a\/é`: ratelimit.PerMinute(2), "<<": ratelimit.PerMinute(3), "": ratelimit.PerMinute(4),
 	}, p.playback.Overrides())
+
+	require.NoError(t, p.load("playback: {overrides: {'&“a”\u00a0': 1/min, !!str 1: 2/min}}"))
+	assert.Equal(t, map[string]ratelimit.Limit{"&“a”\u00a0": ratelimit.PerMinute(1), "1": ratelimit.PerMinute(2)}, p.playback.Overrides())
 }
 
 func TestWhatTheFileNoLongerGivesGoesBackToWhatWasDeclared(t *testing.T) {
@@ -141,6 +144,14 @@ func TestAMistakeChangesNothingAndItsErrorHasTheLineAndNoKey(t *testing.T) {
 		{start + "    a: [9/min]", 5, "a limit belongs here"},
 		{start + "    [SECRET]: 9/min", 5, "put quotes around it"},
 		{start + "    *SECRET : 9/min\nopen: 9/min\n", 5, "an alias has no anchor"},
+		{start + "    @SECRET: 9/min", 5, "put quotes around a key that starts with a symbol"},
+		{start + "    &SECRET: 9/min", 5, "between plain quotes"},
+		{start + "    !SECRET a: 9/min", 5, "between plain quotes"},
+		{start + "    \u00a0SECRET: 9/min", 5, "an unseen character"},
+		{start + "    SECRET\u200b: 9/min", 5, "an unseen character"},
+		{start + "    “SECRET”: 9/min", 5, "a stray quote"},
+		{start + `    SECRET": 9/min`, 5, "a stray quote"},
+		{`{"playback": {"overrides": {/* trial */ "SECRET": "9/min"}}}`, 1, "start a comment with #"},
 		{start + "    <<: {a: 9/min}", 5, "does not merge"},
 		{start + "    caf\xe9: 9/min\nopen: 9/min\n", 5, "UTF-8"},
 		{start + "\x00\x00\x00\x00", 5, "not YAML or JSON"},

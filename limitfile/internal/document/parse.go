@@ -2,6 +2,8 @@ package document
 
 import (
 	"fmt"
+	"strings"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 
@@ -66,6 +68,9 @@ func (p *parser) members(n *yaml.Node, kind, ifNot string) ([]member, error) {
 			fault = fmt.Sprintf("this %s is not text: put quotes around it", kind)
 		case name.Tag == "!!merge":
 			fault = "<< does not merge here: write the members out, or use an alias for the whole mapping"
+		case misread(name):
+			fault = fmt.Sprintf(`this %s has a stray quote, an unseen character or a leading & or !: `+
+				`retype it between plain quotes, and start a comment with #`, kind)
 		case repeated:
 			fault = fmt.Sprintf("this %s is already on line %d: write it once", kind, first)
 		case p.expanded > maxBytes:
@@ -78,6 +83,18 @@ func (p *parser) members(n *yaml.Node, kind, ifNot string) ([]member, error) {
 		members = append(members, member{name.Value, name.Line, value})
 	}
 	return members, nil
+}
+
+// misread reports whether a name is likely not what its writer sees. YAML takes &a and !a for marks, and takes
+// as part of a bare name a pasted no-break space, a curly or unmatched quote, and a /* comment */ in JSON.
+func misread(name *yaml.Node) bool {
+	if name.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0 {
+		return false
+	}
+	marked := name.Anchor != "" || name.Style&yaml.TaggedStyle != 0 && name.Tag != "!!str"
+	return marked || strings.ContainsFunc(name.Value, func(c rune) bool {
+		return !unicode.IsPrint(c) || c != '\'' && unicode.Is(unicode.Quotation_Mark, c)
+	})
 }
 
 // entry reads a bucket, which has either a limit alone or the fields limit and overrides.

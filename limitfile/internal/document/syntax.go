@@ -64,5 +64,6 @@ func syntaxAdvice(err error) string {
 	if strings.HasPrefix(problem, "unknown anchor") { // the one message that quotes the file
 		return "an alias has no anchor: define it above with &, or put quotes around a key that starts with *"
 	}
-	return "this is not YAML or JSON (" + problem + `): write "name: value" in UTF-8, indent with spaces, and close each quote and brace`
+	return "this is not YAML or JSON (" + problem + `): write "name: value" in UTF-8, indent with spaces, close each quote and brace, ` +
+		"put quotes around a key that starts with a symbol, and start a comment with #"
 }
