@@ -139,6 +139,7 @@ func TestAMistakeChangesNothingAndItsErrorHasTheLineAndNoKey(t *testing.T) {
 		{start + "    'SECRET': 9/min", 5, "this key is already on line 4"},
 		{start + "    9/min: SECRET", 5, "write a whole count"},
 		{start + "    a: " + strings.Repeat("SECRET", 40), 5, "longer than 200 bytes"},
+		{start + "    a: 9/\n      SECRET", 5, "a part of it is not a period"},
 		{start + "    a: 1000/M", 5, `write "min" or "month"`},
 		{start + "    a:", 5, "a limit belongs here"},
 		{start + "    a: [9/min]", 5, "a limit belongs here"},

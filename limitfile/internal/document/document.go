@@ -74,7 +74,10 @@ func errorAt(path string, line int, message string) error {
 // subject matches the start of an error from package ratelimit, which quotes the bucket and the limit.
 var subject = regexp.MustCompile(`^ratelimit: ((bucket|limit) "([^"\\]|\\.)*"…?: )*`)
 
+// quotedPart matches a period or a time that is quoted after the subject.
+var quotedPart = regexp.MustCompile(`^"([^"\\]|\\.)*"`)
+
 // advice returns what an error from package ratelimit says of a limit, without the limit's text.
 func advice(err error) string {
-	return "the limit is not valid: " + subject.ReplaceAllString(err.Error(), "")
+	return "the limit is not valid: " + quotedPart.ReplaceAllString(subject.ReplaceAllString(err.Error(), ""), "a part of it")
 }
