@@ -179,6 +179,20 @@ func TestAMistakeChangesNothingAndItsErrorHasTheLineAndNoKey(t *testing.T) {
 	}
 }
 
+func TestAMistakeBetweenBracesHasItsColumn(t *testing.T) {
+	const start = `{"playback":{"overrides":{"\ud83d\ude00":"1\/min",` // 50 columns
+	for rest, want := range map[string]string{
+		`"a":"1\/mn"}}}`:          ":1: column 51: the limit is not valid",
+		`"a":"4 at once"}}}`:      ":1: column 51: the limit is not valid: it is of another family",
+		`"a":null}}}`:             ":1: column 51: the limit is not valid",
+		`"a":"1/s","a":"1/s"}}}`:  ":1: column 61: this key is already",
+		`"a":"1/s"},"b":"1/s"}}`:  ":1: column 62: a bucket has no such field",
+		`"a":"1/s"}},"b":"1\/s"}`: ":1: column 63: no bucket of this name",
+	} {
+		require.ErrorContains(t, newProgram(t).load(start+rest), want)
+	}
+}
+
 func TestJSONThatIsCutShortIsAnError(t *testing.T) {
 	p := newProgram(t)
 	for end := range len(goodJSON) {
@@ -241,7 +255,7 @@ func TestAliasesCannotBlowAFileUp(t *testing.T) {
 		fmt.Fprintf(&wide, "b%d: *a\n", i+1)
 	}
 	p := newProgram(t)
-	require.ErrorContains(t, p.load(deep.String()), ":2: a limit belongs here")
+	require.ErrorContains(t, p.load(deep.String()), ":2: column 22: a limit belongs here")
 	require.ErrorContains(t, p.load(wide.String()), "with its aliases written out")
 }
 

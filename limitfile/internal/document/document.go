@@ -27,13 +27,28 @@ type Entry struct {
 	Limit     ratelimit.Limit // the zero Limit if the file gives none
 	Overrides map[string]ratelimit.Limit
 
-	line   int
+	at     position
 	limits []limitAt // Limit and those of Overrides, in the file's order
 }
 
 type limitAt struct {
 	limit ratelimit.Limit
-	line  int
+	position
+}
+
+// A position is where a name is in a file.
+type position struct {
+	line   int
+	column int // 0 outside braces, where a line has one name
+}
+
+// fault returns the error for a mistake at p. It does not quote the file, so in
+// JSON that is all on one line only the column can show where the mistake is.
+func (p position) fault(path, message string) error {
+	if p.column > 0 {
+		message = fmt.Sprintf("column %d: %s", p.column, message)
+	}
+	return errorAt(path, p.line, message)
 }
 
 // CheckNames returns an error if d names a bucket that is not among declared.
@@ -41,10 +56,10 @@ func (d *Document) CheckNames(declared []string) error {
 	declared = slices.Sorted(slices.Values(declared))
 	for _, e := range d.Entries {
 		if len(declared) == 0 {
-			return errorAt(d.path, e.line, "no bucket is declared: declare the buckets before loading the file")
+			return e.at.fault(d.path, "no bucket is declared: declare the buckets before loading the file")
 		}
 		if _, found := slices.BinarySearch(declared, e.Bucket); !found {
-			return errorAt(d.path, e.line, fmt.Sprintf("no bucket of this name is declared: write one of %q", declared))
+			return e.at.fault(d.path, fmt.Sprintf("no bucket of this name is declared: write one of %q", declared))
 		}
 	}
 	return nil
@@ -57,7 +72,7 @@ func (d *Document) CheckLimits(bucketNamed func(string) *ratelimit.Bucket) error
 		first := ratelimit.Unlimited // the first other limit, whose family the rest must have
 		for _, at := range e.limits {
 			if err := b.Check(first, at.limit); err != nil {
-				return errorAt(d.path, at.line, advice(err))
+				return at.fault(d.path, advice(err))
 			}
 			if first == ratelimit.Unlimited {
 				first = at.limit

@@ -43,7 +43,7 @@ type parser struct {
 // A member is a name in a mapping, with its value.
 type member struct {
 	name  string
-	line  int
+	at    position
 	value *yaml.Node // never an alias
 }
 
@@ -62,6 +62,11 @@ func (p *parser) members(n *yaml.Node, kind, ifNot string) ([]member, error) {
 		}
 		p.expanded += len(name.Value) + len(":") + len(value.Value)
 
+		at := position{line: name.Line}
+		if n.Style&yaml.FlowStyle != 0 {
+			at.column = name.Column
+		}
+
 		var fault string
 		switch first, repeated := lines[name.Value]; {
 		case name.Kind != yaml.ScalarNode:
@@ -77,10 +82,10 @@ func (p *parser) members(n *yaml.Node, kind, ifNot string) ([]member, error) {
 			fault = "with its aliases written out, " + tooLarge + ": use fewer"
 		}
 		if fault != "" {
-			return nil, errorAt(p.path, name.Line, fault)
+			return nil, at.fault(p.path, fault)
 		}
 		lines[name.Value] = name.Line
-		members = append(members, member{name.Value, name.Line, value})
+		members = append(members, member{name.Value, at, value})
 	}
 	return members, nil
 }
@@ -99,7 +104,7 @@ func misread(name *yaml.Node) bool {
 
 // entry reads a bucket, which has either a limit alone or the fields limit and overrides.
 func (p *parser) entry(bucket member) (e Entry, err error) {
-	e = Entry{Bucket: bucket.name, line: bucket.line}
+	e = Entry{Bucket: bucket.name, at: bucket.at}
 	if bucket.value.Kind == yaml.ScalarNode {
 		e.Limit, err = p.limit(&e, bucket)
 		return e, err
@@ -115,7 +120,7 @@ func (p *parser) entry(bucket member) (e Entry, err error) {
 		case "overrides":
 			e.Overrides, err = p.overrides(&e, field)
 		default:
-			err = errorAt(p.path, field.line, `a bucket has no such field: write "limit" or "overrides", and indent keys under "overrides"`)
+			err = field.at.fault(p.path, `a bucket has no such field: write "limit" or "overrides", and indent keys under "overrides"`)
 		}
 		if err != nil {
 			return e, err
@@ -138,20 +143,20 @@ func (p *parser) overrides(e *Entry, field member) (map[string]ratelimit.Limit, 
 	return overrides, nil
 }
 
-// limit reads the value of m as a limit, and notes its line in e for [Document.CheckLimits].
+// limit reads the value of m as a limit, and notes its position in e for [Document.CheckLimits].
 func (p *parser) limit(e *Entry, m member) (ratelimit.Limit, error) {
 	text := m.value.Value
 	if text == "" { // as it also is for a list or a mapping
-		return ratelimit.Limit{}, errorAt(p.path, m.line, `a limit belongs here: write one such as "100/min" or "unlimited"`)
+		return ratelimit.Limit{}, m.at.fault(p.path, `a limit belongs here: write one such as "100/min" or "unlimited"`)
 	}
 	limit, known := p.limits[text]
 	if !known {
 		var err error
 		if limit, err = ratelimit.ParseLimit(text); err != nil {
-			return ratelimit.Limit{}, errorAt(p.path, m.line, advice(err))
+			return ratelimit.Limit{}, m.at.fault(p.path, advice(err))
 		}
 		p.limits[text] = limit
 	}
-	e.limits = append(e.limits, limitAt{limit, m.line})
+	e.limits = append(e.limits, limitAt{limit, m.at})
 	return limit, nil
 }

@@ -64,20 +64,35 @@ func trimIdleLines(text string) string {
 	return trimmed.String()
 }
 
-// jsonEscape matches a surrogate pair, or else the first two bytes of an escape.
-var jsonEscape = regexp.MustCompile(`\\(u[dD][89abAB]..\\u[dD][c-fC-F]..|.)`)
+var (
+	jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+	// jsonEscape matches a surrogate pair, or else the first two bytes of an escape.
+	jsonEscape = regexp.MustCompile(`\\(u[dD][89abAB]..\\u[dD][c-fC-F]..|.)`)
+)
 
 // toYAML rewrites the parts of JSON that the YAML parser refuses: tabs outside the braces,
-// surrogate pairs, and the escaped slash of "100\/min". Lines keep their numbers.
+// surrogate pairs, and the escaped slash of "100\/min". Each name keeps its line and column.
 func toYAML(text string) string {
 	if !json.Valid([]byte(text)) {
 		return text
 	}
-	return jsonEscape.ReplaceAllStringFunc(strings.ReplaceAll(text, "\t", " "), func(escape string) string {
-		var high, low rune
-		if _, err := fmt.Sscanf(escape, `\u%4x\u%4x`, &high, &low); err == nil {
-			return fmt.Sprintf(`\U%08x`, utf16.DecodeRune(high, low))
-		}
-		return strings.Replace(escape, `\/`, "/", 1)
+	if text = strings.ReplaceAll(text, "\t", " "); !strings.Contains(text, `\`) {
+		return text
+	}
+	return jsonString.ReplaceAllStringFunc(text, func(quoted string) string {
+		shorter := jsonEscape.ReplaceAllStringFunc(quoted, toYAMLEscape)
+		return shorter + strings.Repeat(" ", len(quoted)-len(shorter))
 	})
+}
+
+func toYAMLEscape(escape string) string {
+	if escape == `\/` {
+		return "/"
+	}
+	var high, low rune
+	if _, err := fmt.Sscanf(escape, `\u%4x\u%4x`, &high, &low); err == nil {
+		return fmt.Sprintf(`\U%08x`, utf16.DecodeRune(high, low))
+	}
+	return escape
 }
