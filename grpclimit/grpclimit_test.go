@@ -130,6 +130,17 @@ func TestAPeerIsKeyedAsClientIPKeysIt(t *testing.T) {
 	}
 }
 
+func TestAPeerOnAUnixSocketCannotNameItselfAfterAnAddress(t *testing.T) {
+	l, _ := newLimiter(ratelimit.WithExemptAddresses(netip.MustParsePrefix("10.0.0.0/8")))
+	interceptor := grpclimit.UnaryServerInterceptor(l, l.Bucket("calls", ratelimit.PerMinute(1)).By(l.ClientIP))
+	var got []codes.Code
+	for _, name := range []string{"", "192.0.2.1:1", "10.0.0.1:1"} {
+		ctx := peer.NewContext(t.Context(), &peer.Peer{Addr: &net.UnixAddr{Name: name, Net: "unix"}})
+		got = append(got, status.Code(direct(ctx, interceptor, succeed)))
+	}
+	assert.Equal(t, []codes.Code{codes.OK, codes.ResourceExhausted, codes.ResourceExhausted}, got)
+}
+
 func TestExemptCallsDrawNothing(t *testing.T) {
 	for _, exempt := range []ratelimit.Option{
 		ratelimit.WithExemptRoutes("/grpc.health.v1.Health/"),

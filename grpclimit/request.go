@@ -2,6 +2,7 @@ package grpclimit
 
 import (
 	"context"
+	"net"
 	"net/http"
 	"net/url"
 
@@ -26,10 +27,19 @@ func newRequest(ctx context.Context, method string) *http.Request {
 	}
 	r.Header["Content-Type"] = []string{"application/grpc"} // whatever the metadata says, the limiter must answer in gRPC
 	if p, ok := peer.FromContext(ctx); ok && p.Addr != nil {
-		r.RemoteAddr = p.Addr.String()
+		r.RemoteAddr = remoteAddr(p.Addr)
 		if info, ok := p.AuthInfo.(credentials.TLSInfo); ok {
 			r.TLS = new(info.State)
 		}
 	}
 	return r.WithContext(ctx)
+}
+
+// remoteAddr returns the RemoteAddr of a peer. One on a Unix socket chooses its own name,
+// which must not pass for an IP address, so it gets that of a peer with none.
+func remoteAddr(addr net.Addr) string {
+	if _, unix := addr.(*net.UnixAddr); unix {
+		return "@"
+	}
+	return addr.String()
 }
