@@ -21,6 +21,7 @@ import (
 	"net/http"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
 
 	"github.com/ratelimit/ratelimit"
 )
@@ -68,8 +69,10 @@ func (s *streamWithContext) Context() context.Context { return s.ctx }
 func Admit(ctx context.Context, l *ratelimit.Limiter, draws ...ratelimit.Draw) (ratelimit.Decision, error) {
 	method, _ := grpc.Method(ctx)
 	c, outermost := joinCall(ctx, method)
-	c.reply.mu.Lock()
-	defer c.reply.mu.Unlock()
+	if !c.reply.lockWithin(ctx) {
+		return ratelimit.Decision{}, status.FromContextError(ctx.Err()).Err()
+	}
+	defer c.reply.unlock()
 	d := l.Decide(c.writer, newRequest(ctx, c.method), draws...)
 	if d.Allowed {
 		return d, nil
@@ -94,15 +97,15 @@ func newGate(l *ratelimit.Limiter, rules []ratelimit.Rule) gate {
 // serve runs handler if the call is admitted, and returns the error that the call ends with.
 func (g gate) serve(ctx context.Context, method string, handler func(context.Context) error) (err error) {
 	c, outermost := joinCall(ctx, method)
-	c.reply.mu.Lock()
-	defer c.reply.mu.Unlock()
+	c.reply.lock()
+	defer c.reply.unlock()
 	if outermost {
 		defer func() { c.reply.setTrailer(ctx, err) }() // also for the answer to a panic
 	}
 	admitted := false
 	g(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		c.reply.mu.Unlock()
-		defer c.reply.mu.Lock()
+		c.reply.unlock()
+		defer c.reply.lock()
 		// A goroutine that the handler leaves waiting in Admit has the lock, and must give it up.
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
@@ -128,6 +131,6 @@ func joinCall(ctx context.Context, method string) (c call, outermost bool) {
 	if c, ok := ctx.Value(callKey{}).(call); ok {
 		return c, false
 	}
-	r := &reply{header: http.Header{}}
+	r := &reply{locked: make(chan struct{}, 1), header: http.Header{}}
 	return call{method, r, r}, true
 }

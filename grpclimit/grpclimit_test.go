@@ -279,6 +279,23 @@ func TestADrawThatIsStillHeldEndsWithItsHandler(t *testing.T) {
 	})
 }
 
+func TestADrawBehindAHeldOneKeepsItsDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := ratelimit.New()
+		slow := l.Bucket("slow", ratelimit.PerHour(1))
+		require.NoError(t, direct(t.Context(), grpclimit.UnaryServerInterceptor(l, slow.By(everyone)), func(ctx context.Context) error {
+			go func() { _ = admitting(l, slow.For("").HoldUpTo(ratelimit.Forever))(ctx) }()
+			synctest.Wait()
+			start := time.Now()
+			soon, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			assert.Equal(t, codes.DeadlineExceeded, status.Code(admitting(l, slow.For("other"))(soon)))
+			assert.Equal(t, time.Second, time.Since(start))
+			return nil
+		}))
+	})
+}
+
 func TestACallWhoseContextHasEndedKeepsThatCode(t *testing.T) {
 	l, _ := newLimiter()
 	interceptor := grpclimit.UnaryServerInterceptor(l, l.Bucket("calls", ratelimit.PerMinute(9)).By(everyone))

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 
 	statuspb "google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/grpc"
@@ -19,7 +18,7 @@ import (
 // A reply is the ResponseWriter that limiters answer a call through. Their answer to
 // gRPC is all in its headers, which a reply turns into a status and trailers.
 type reply struct {
-	mu     sync.Mutex // guards the rest, and is held whenever a limiter has the reply
+	locked chan struct{} // a lock that guards the rest, and is held whenever a limiter has the reply
 	header http.Header
 
 	// These are of the latest error. A handler may go on after one, so the wait
@@ -32,8 +31,27 @@ func (r *reply) Header() http.Header       { return r.header }
 func (*reply) WriteHeader(int)             {}
 func (*reply) Write(p []byte) (int, error) { return len(p), nil }
 
+func (r *reply) lock()   { r.locked <- struct{}{} }
+func (r *reply) unlock() { <-r.locked }
+
+// lockWithin reports whether it got the lock. Another goroutine's draw may be held for
+// long, so it waits only until ctx ends.
+func (r *reply) lockWithin(ctx context.Context) bool {
+	select {
+	case r.locked <- struct{}{}:
+		return true
+	default:
+	}
+	select {
+	case r.locked <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
 // takeError returns the error that a limiter has just answered with, and leaves only
-// the limit figures in the headers. The caller holds r.mu.
+// the limit figures in the headers. The caller holds the lock.
 func (r *reply) takeError(ctx context.Context) error {
 	s := decodeStatus(r.header.Get("Grpc-Status-Details-Bin"))
 	r.code, r.wait = s.Code(), http.Header{}
@@ -61,7 +79,7 @@ func decodeStatus(text string) *status.Status {
 	return status.FromProto(&s)
 }
 
-// setTrailer sets the trailers of a call that ends with err. The caller holds r.mu.
+// setTrailer sets the trailers of a call that ends with err. The caller holds the lock.
 func (r *reply) setTrailer(ctx context.Context, err error) {
 	trailer := make(metadata.MD, len(r.header))
 	addHeaders(trailer, r.header)
