@@ -22,12 +22,8 @@ const (
 //
 // A unary Connect request is known by its version, since it is otherwise like any other request.
 func ProtocolOf(r *http.Request) Protocol {
-	if r.Method == http.MethodGet && r.URL != nil {
-		for parameter := range strings.SplitSeq(r.URL.RawQuery, "&") {
-			if parameter == "connect=v1" {
-				return ConnectUnary
-			}
-		}
+	if r.Method == http.MethodGet && r.URL != nil && isConnectQuery(r.URL.RawQuery) {
+		return ConnectUnary
 	}
 	if r.Method != http.MethodPost {
 		return None
@@ -41,6 +37,17 @@ func ProtocolOf(r *http.Request) Protocol {
 		return ConnectUnary
 	}
 	return None
+}
+
+// isConnectQuery reports whether a query is that of a Connect GET. It takes the encoding
+// too, since an ordinary link may have a parameter named connect.
+func isConnectQuery(query string) bool {
+	var version, encoding bool
+	for parameter := range strings.SplitSeq(query, "&") {
+		version = version || parameter == "connect=v1"
+		encoding = encoding || strings.HasPrefix(parameter, "encoding=")
+	}
+	return version && encoding
 }
 
 func contentType(r *http.Request) string {

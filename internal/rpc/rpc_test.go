@@ -30,7 +30,8 @@ func TestTheProtocolOfARequestIsFoundWithoutAllocating(t *testing.T) {
 		{"POST", "", "application/grpcurl", "", None},
 		{"POST", "", "application/grpc+x, text/html", "", None},
 		{"POST", "connect=v1", "", "", None},
-		{"GET", "reconnect=v1&connect=v10", "", "", None},
+		{"GET", "connect=v1", "", "", None},
+		{"GET", "encoding=json&reconnect=v1&connect=v10", "", "", None},
 		{"GET", "", "application/grpc", "", None},
 	} {
 		r := httptest.NewRequest(c.method, "/a.B/C?"+c.query, nil)
