@@ -111,7 +111,11 @@ func (l *Limiter) refreshOverrides(ctx context.Context, draws []Draw) error {
 	if !slices.ContainsFunc(draws, func(d Draw) bool { return d.opts != nil }) {
 		return nil
 	}
-	return l.book().Refresh(ctx)
+	began := time.Now()
+	if err := l.book().Refresh(ctx); err != nil && ctx.Err() == nil { // the call goes on, and may now find the store down at once
+		storeEvents{l}.Called(ctx, max(time.Since(began), 1), err)
+	}
+	return ctx.Err()
 }
 
 // follow makes b heed a set of stored overrides, which is new or has changed.

@@ -20,50 +20,57 @@ const (
 type freshness struct {
 	age atomic.Int32
 
-	reading sync.Mutex    // guards what follows
-	done    chan struct{} // of the reading that is under way, or nil
+	mu      sync.Mutex // guards what follows
+	current *reading   // nil if none is under way
 	timers  [2]*time.Timer
+}
+
+// A reading is one run of [Book.Read] that calls may wait for.
+type reading struct {
+	done chan struct{}
+	err  error // set once it is done
 }
 
 // IsFresh reports whether a call can do without [Book.Refresh].
 func (f *freshness) IsFresh() bool { return f.age.Load() == fresh }
 
-// Refresh has b read again. It waits for that only if b is stale, and returns an error only if ctx ends meanwhile.
-// While the store is down, the overrides that were last read stay in force.
+// Refresh has b read again. It waits for that only if b is stale, and then returns the error of ctx or
+// of the store. While the store is down, the overrides that were last read stay in force.
 func (b *Book[P]) Refresh(ctx context.Context) error {
-	b.reading.Lock()
-	age := b.age.Load()
-	if b.age.CompareAndSwap(due, fresh); age != fresh && b.done == nil {
-		b.done = make(chan struct{})
-		go b.readInTurn()
+	f := &b.freshness
+	f.mu.Lock()
+	age := f.age.Load()
+	if f.age.CompareAndSwap(due, fresh); age != fresh && f.current == nil {
+		f.current = &reading{done: make(chan struct{})}
+		go func() { f.finish(b.Read(context.Background())) }()
 	}
-	done := b.done
-	b.reading.Unlock()
+	r := f.current
+	f.mu.Unlock()
 	if age != stale {
 		return nil
 	}
 	select {
-	case <-done:
-		return nil
+	case <-r.done:
+		return r.err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-func (b *Book[P]) readInTurn() {
-	_ = b.Read(context.Background()) // the calls themselves report an outage
-
-	b.reading.Lock()
-	defer b.reading.Unlock()
+// finish ends the current reading. Even one that failed makes the book fresh, so that calls do not each try again.
+func (f *freshness) finish(err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	for i, age := range [...]int32{due, stale} {
-		if b.timers[i] != nil {
-			b.timers[i].Stop()
+		if f.timers[i] != nil {
+			f.timers[i].Stop()
 		}
-		b.timers[i] = time.AfterFunc(time.Duration(age)*dueAfter, func() { b.age.Store(age) })
+		f.timers[i] = time.AfterFunc(time.Duration(age)*dueAfter, func() { f.age.Store(age) })
 	}
-	b.age.Store(fresh)
-	close(b.done)
-	b.done = nil
+	f.age.Store(fresh)
+	f.current.err = err
+	close(f.current.done)
+	f.current = nil
 }
 
 // Read brings b up to date. It reads the index, and then the pages that have changed.
