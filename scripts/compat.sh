@@ -23,7 +23,7 @@ if [ ${#missing[@]} -gt 0 ]; then
 	"${as_root[@]}" apt-get install -qq --no-install-recommends "${missing[@]}"
 fi
 
-RATELIMIT_NO_SKIP=1 go test -race -count=1 -run 'Nginx|APageOn|Curl' ./compat
+RATELIMIT_NO_SKIP=1 go test -race -count=1 -run 'Nginx|APageOn|InABrowser|Curl' ./compat
 . scripts/servers.sh
 go test -race -count=1 -run PgBouncer ./sqlstore
 scripts/check-install.sh
