@@ -89,5 +89,5 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	problem, _ := errors.AsType[*fault](err)
-	writePage(w, page{view: v, Problem: problem, Done: doneNotes[r.URL.Query().Get("done")], Typed: req.limit})
+	writePage(w, page{view: v, Problem: problem, Done: doneNotes[r.URL.Query().Get("done")], Typed: req.limit, Chosen: req.lasts})
 }

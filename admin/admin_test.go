@@ -114,9 +114,10 @@ type report struct {
 		Overrides         []ratelimit.StoredOverride
 	}
 	Key struct {
-		Quota     ratelimit.Quota
-		LimitFrom string `json:"limit_from"`
-		LockedOut bool   `json:"locked_out"`
+		Quota        ratelimit.Quota
+		LimitFrom    string `json:"limit_from"`
+		LockedOut    bool   `json:"locked_out"`
+		LimitAssumed bool   `json:"limit_assumed"`
 	}
 }
 
@@ -192,6 +193,43 @@ func TestTwoClicksRaiseAPlanForADayAndKeepItsWindows(t *testing.T) {
 	})
 }
 
+func TestNoLimitIsOfferedForAKeyWhosePlanIsUnknown(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		s := f.server()
+		s.passing(50, s.month.For("large").Under(ratelimit.PerMonth(1000)))
+		s.passing(11, s.month.For("plain"))
+		assert.Empty(f, s.find(s.call("GET", "?bucket=month&key=large", ""), `name="limit" value="(.*?)"`), "twice the bucket's would lower it")
+		assert.True(f, s.report("?bucket=month&key=large").Key.LimitAssumed)
+		assert.Equal(f, "20/month", s.find(s.call("GET", "?bucket=month&key=plain", ""), `name="limit" value="(.*?)"`))
+		assert.False(f, s.report("?bucket=month&key=plain").Key.LimitAssumed)
+	})
+}
+
+func TestAPlanIsForgottenOnceTheKeyIsRefusedUnderTheBucketsLimit(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		a, b := f.server(), f.server()
+		a.passing(31, a.month.For("acme").Under(ratelimit.PerMonth(30)))
+		time.Sleep(time.Minute)
+		a.passing(1, a.month.For("acme").Under(ratelimit.PerMonth(10)))
+		time.Sleep(3 * time.Second)
+		key := b.report("?bucket=month&key=acme").Key
+		assert.Equal(f, "bucket", key.LimitFrom)
+		assert.Equal(f, ratelimit.PerMonth(10), key.Quota.Limit)
+	})
+}
+
+func TestADayIsNotPresetInPlaceOfALongerOverride(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const key, preset = "?bucket=month&key=k", `(?s)name="for".*?value="(\w*)" selected`
+		s := newServer(t)
+		for lasts, want := range map[string]string{"good": "", "168h": "", "24h": "24h"} {
+			s.call("POST", key, "action=override&limit=50/month&for="+lasts)
+			assert.Equal(t, want, s.find(s.call("GET", key, ""), preset), lasts)
+		}
+		assert.Equal(t, "1h", s.find(s.call("POST", key, "action=override&limit=99/M&for=1h"), preset), "a failed change keeps what was chosen")
+	})
+}
+
 func TestTheJSONLooksUpResetsAndOverrides(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newServer(t)
@@ -232,6 +270,7 @@ func TestARequestThatMayNotChangeAnythingDoesNot(t *testing.T) {
 			{400, "POST", "?bucket=month&key=k", "", nil},
 			{400, "POST", reset, strings.Repeat("x", 1<<20), nil},
 			{400, "POST", reset, `{"key": 7}`, []string{"Content-Type", "application/json"}},
+			{400, "POST", reset, `{"key": []}`, []string{"Content-Type", "application/json"}},
 			{400, "POST", override, "limit=99/month", nil},
 			{400, "POST", override, "limit=99/month&for=-1h", nil},
 			{422, "POST", override, "limit=99/M&for=1h", nil},
@@ -302,6 +341,7 @@ func TestThePageSaysWhenTheStoreIsDown(t *testing.T) {
 		s.passing(12, s.month.For("k"))
 		f.down.Store(true)
 		assert.Equal(f, "connection refused", s.find(s.call("GET", "", ""), `(?s)The store is down.*?<code>(.*?)</code>`))
+		s.find(s.call("GET", "?bucket=month&key=k", ""), `(?s)id="key"(.*?)this server's own count`)
 		r := s.report("?bucket=month&key=k")
 		assert.Equal(f, []int{2, 10}, []int{r.Buckets[0].Refused, r.Key.Quota.Used})
 		assert.Equal(f, http.StatusServiceUnavailable, s.call("POST", "?bucket=month&key=k", "action=override&limit=unlimited&for=1h").Code)

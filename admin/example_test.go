@@ -18,7 +18,7 @@ func ExampleHandler() {
 	mux.Handle("/admin/limits/", http.StripPrefix("/admin/limits", admin.Handler(l, isStaff, month)))
 
 	w := httptest.NewRecorder()
-	mux.ServeHTTP(w, httptest.NewRequest("GET", "/admin/limits/", nil))
+	mux.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/admin/limits/", nil))
 	fmt.Println(w.Code)
 	// Output: 403
 }

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"crypto/sha256"
 	_ "embed" // the page and its style
 	"encoding/base64"
@@ -36,14 +37,13 @@ var policy = sync.OnceValue(func() string {
 
 var pageTemplate = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("page").Funcs(template.FuncMap{
-		"style":   func() template.CSS { return template.CSS(style()) },
-		"number":  number,
-		"count":   func(n int) string { return number(int64(n)) },
-		"plain":   plain,
-		"wait":    wait,
-		"doubled": doubled,
-		"chart":   chart,
-		"some":    func(all []overrideView) []overrideView { return all[:min(len(all), overridesShown)] },
+		"style":  func() template.CSS { return template.CSS(style()) },
+		"number": number,
+		"count":  func(n int) string { return number(int64(n)) },
+		"plain":  plain,
+		"wait":   wait,
+		"chart":  chart,
+		"some":   func(all []overrideView) []overrideView { return all[:min(len(all), overridesShown)] },
 	}).Parse(pageText))
 })
 
@@ -56,6 +56,25 @@ type page struct {
 	Problem *fault
 	Done    string
 	Typed   string // the limit of a change that failed
+	Chosen  string // and how long it was to hold
+}
+
+// Offer returns what the field for a new limit starts with. Twice an assumed limit could be less than the key has.
+func (p page) Offer() string {
+	twice := doubled(p.Key.Limit)
+	if p.Typed != "" || p.Key.LimitAssumed || twice == p.Key.Limit {
+		return p.Typed
+	}
+	return twice.String()
+}
+
+// Lasts returns the preset duration of a new limit. There is none where a day would cut an override short.
+func (p page) Lasts() string {
+	const day = 24*time.Hour + time.Second // p.Time is rounded down
+	if o := p.Key.Override; o != nil && (o.Until.IsZero() || o.Until.Sub(p.Time) > day) {
+		return p.Chosen
+	}
+	return cmp.Or(p.Chosen, "24h")
 }
 
 func writePage(w http.ResponseWriter, p page) {

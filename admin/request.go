@@ -62,7 +62,7 @@ func (h *handler) read(w http.ResponseWriter, r *http.Request) (req request, _ e
 	switch {
 	case at < 0:
 		return req, &fault{Status: http.StatusNotFound, Message: fmt.Sprintf("There is no bucket %.100q.", fields.Get("bucket"))}
-	case key == nil:
+	case len(key) == 0:
 		return req, badRequest(`Name a key, as in key=acme. Repeat that for each part of the key.`)
 	}
 	req.subject = subject{buckets[at], key}

@@ -21,9 +21,22 @@ const (
 type refusal struct {
 	Key     string `json:"key"` // its parts, as in the query of a URL
 	Refused int64  `json:"refused"`
+	basis
+}
 
-	// Limit is the last limit that the key's draws brought, if they do. Nothing else tells the page of it.
-	Limit ratelimit.Limit `json:"limit,omitzero"`
+// A basis is the limit under which a key was last refused, overrides aside. Nothing else tells
+// the page whether the key's draws bring a limit. It is zero if that is unknown.
+type basis struct {
+	Drawn ratelimit.Limit `json:"limit,omitzero"`
+	Base  bool            `json:"base,omitempty"` // it was the bucket's own
+}
+
+func basisOf(e *ratelimit.Event, first string) basis {
+	limit := e.Quota().Limit
+	if limit != e.Bucket.Limit(first) {
+		return basis{Drawn: limit}
+	}
+	return basis{Base: limit == e.Bucket.BaseLimit()}
 }
 
 // mostRefused sorts all, and returns its first n.
@@ -54,8 +67,7 @@ func (s *sketch) add(e *ratelimit.Event) {
 	if size > maxKeyBytes+1 {
 		return
 	}
-	key, limit := url.Values{"key": parts}.Encode(), e.Quota().Limit
-	drawn := limit != e.Bucket.Limit(parts[0])
+	key, under := url.Values{"key": parts}.Encode(), basisOf(e, parts[0])
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -65,9 +77,7 @@ func (s *sketch) add(e *ratelimit.Event) {
 			return
 		}
 	}
-	if c.latest, c.weight = c.latest+1, c.weight+1; drawn {
-		c.Limit = limit
-	}
+	c.latest, c.weight, c.basis = c.latest+1, c.weight+1, cmp.Or(under, c.basis)
 }
 
 // makeRoom returns a new counter for key. If there is no room, it takes one from each weight instead, and returns nil.

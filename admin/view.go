@@ -43,7 +43,7 @@ type bucketView struct {
 	// ProcessOverrides counts those of SetOverrides, whose keys nobody has chosen to show.
 	ProcessOverrides int `json:"process_overrides"`
 
-	drawn map[string]ratelimit.Limit // by the query of a key; see [refusal]
+	bases map[string]basis // by the query of a key
 }
 
 type minuteView struct {
@@ -70,6 +70,9 @@ type keyView struct {
 	Link      string          `json:"link"`
 	Limit     ratelimit.Limit `json:"limit"`
 	LimitFrom string          `json:"limit_from"` // "stored", "process", "draw" or "bucket"
+
+	// LimitAssumed says that Limit is the bucket's, and that the key's draws may bring another.
+	LimitAssumed bool `json:"limit_assumed"`
 
 	Quota     *ratelimit.Quota          `json:"quota,omitempty"` // nil if nothing limits the key
 	LockedOut bool                      `json:"locked_out"`
@@ -120,7 +123,7 @@ func (h *handler) view(ctx context.Context, s subject) *view {
 // sum adds up what b has done on each server, in the minutes up to now.
 func (v *bucketView) sum(b *ratelimit.Bucket, histories []history, now int64) {
 	first := now - recentMinutes + 1
-	v.Minutes, v.drawn = make([]minuteView, recentMinutes), map[string]ratelimit.Limit{}
+	v.Minutes, v.bases = make([]minuteView, recentMinutes), map[string]basis{}
 	for i := range v.Minutes {
 		v.Minutes[i].Start = time.Unix((first+int64(i))*60, 0).UTC()
 	}
@@ -140,7 +143,7 @@ func (v *bucketView) sum(b *ratelimit.Bucket, histories []history, now int64) {
 		v.Admitted, v.Refused = v.Admitted+m.Admitted, v.Refused+m.Refused
 		for _, r := range m.Keys {
 			byKey[r.Key] = refusal{Key: r.Key, Refused: byKey[r.Key].Refused + r.Refused}
-			v.drawn[r.Key] = cmp.Or(r.Limit, v.drawn[r.Key])
+			v.bases[r.Key] = cmp.Or(r.basis, v.bases[r.Key])
 		}
 	}
 	for _, r := range mostRefused(slices.Collect(maps.Values(byKey)), keysShown) {
@@ -155,14 +158,16 @@ func (h *handler) lookUp(ctx context.Context, s subject, of *bucketView) *keyVie
 	b, draw := s.bucket, s.bucket.For(s.key...)
 	v := &keyView{Bucket: b.Name(), Key: s.key, Link: "?" + s.query(), Limit: b.Limit(s.key...), LimitFrom: "bucket"}
 	_, inProcess := b.Overrides()[s.key[0]]
-	drawn := of.drawn[url.Values{"key": s.key}.Encode()]
+	last := of.bases[url.Values{"key": s.key}.Encode()]
 	switch at := slices.IndexFunc(of.Overrides, func(o overrideView) bool { return o.Key == s.key[0] }); {
 	case at >= 0:
 		v.LimitFrom, v.Override = "stored", &of.Overrides[at].StoredOverride
 	case inProcess:
 		v.LimitFrom = "process"
-	case b.Check(drawn) == nil:
-		v.LimitFrom, v.Limit, draw = "draw", drawn, draw.Under(drawn)
+	case b.Check(last.Drawn) == nil:
+		v.LimitFrom, v.Limit, draw = "draw", last.Drawn, draw.Under(last.Drawn)
+	default:
+		v.LimitAssumed = !last.Base
 	}
 	d, err := h.limiter.Peek(ctx, draw)
 	if err != nil {
