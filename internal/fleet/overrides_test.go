@@ -91,6 +91,27 @@ func TestAnOverrideThatAServerCannotApplyIsLeftOutAndLogged(t *testing.T) {
 	})
 }
 
+func TestServersAgreeOnWhatIsLeftAfterAnEviction(t *testing.T) {
+	for evicted, want := range map[string]int{"#overrides": 9, "#overrides.29": 1} {
+		onRig(t, func(r *rig) {
+			old := r.members(1, ratelimit.PerSecond(1))[0]
+			old.override("k", ratelimit.PerSecond(9), time.Time{})
+			keys := []string{"v1:{6e34}" + evicted + ":6e340b9cffb37a989ca544e6bb780a2c"}
+			require.NoError(r, r.store.Update(r.Context(), keys, func(time.Time, [][]byte) []ratelimit.Write {
+				return []ratelimit.Write{{TTL: time.Millisecond}}
+			}))
+			all := append(r.members(1, ratelimit.PerSecond(1)), old)
+			for range 2 {
+				for _, m := range all {
+					time.Sleep(5 * time.Second)
+					m.take(m.k)
+				}
+			}
+			assert.Equal(r, []int{want, want}, []int{all[0].bucket.Limit("k").Count(), old.bucket.Limit("k").Count()}, evicted)
+		})
+	}
+}
+
 // The bytes are as docs/stored-format.md lays them out. Every later release must read them.
 func TestTheStoredFormOfOverrides(t *testing.T) {
 	const number = 62 // the page of "acme"

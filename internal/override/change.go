@@ -110,8 +110,12 @@ func apply(now time.Time, v values, numbers []int, change edit) ([]page, error) 
 	x, err := decodeIndex(v.Get(0))
 	pages := make([]page, len(numbers))
 	for i := 0; i < len(numbers) && err == nil; i++ {
-		pages[i].stamp = x[numbers[i]].Stamp
-		pages[i].records, err = decodePage(v.Get(1 + i))
+		p, listed := &pages[i], &x[numbers[i]]
+		p.stamp = listed.Stamp
+		if p.records, err = decodePage(v.Get(1 + i)); int(listed.Records) != len(p.records) {
+			// The store has evicted the page or the index. A new stamp brings all servers to what is left.
+			p.stamp, listed.Records = rand.Uint64()|1, uint32(len(p.records))
+		}
 	}
 	if err == nil {
 		err = change(now, &x, pages)
