@@ -161,7 +161,7 @@ func TestAServerThatFreezesWithinALongReplyLosesItsLocks(t *testing.T) {
 	var wg sync.WaitGroup
 	wg.Go(func() { assert.Error(t, sqlstore.Postgres(db, hasty).Update(t.Context(), keys, writing(1, 1))) })
 	<-deaf.frozen
-	assert.NoError(t, other.Update(t.Context(), keys[1:], writing(0, 2)))
+	require.NoError(t, other.Update(t.Context(), keys[1:], writing(0, 2)))
 	close(deaf.thaw)
 	wg.Wait()
 }
