@@ -82,17 +82,23 @@ type world struct {
 	inPieces bool
 	options  []ratelimit.Option // of the limiter
 
-	ahead atomic.Int64 // how far the clock is ahead of the bubble's
-	calls []*call      // that start has made
+	*offset
+	calls []*call // that start has made
 }
+
+// An offset is how far a world's clock is ahead of the bubble's. It stands apart from the world,
+// because a store that could reach its own limiter would never be collected.
+type offset struct{ ahead atomic.Int64 }
+
+func (o *offset) now() time.Time { return time.Now().Add(time.Duration(o.ahead.Load())) }
 
 // minute is the start of a clock minute and of a UTC hour.
 var minute = time.Unix(1_792_310_400, 0)
 
 func newWorld(t T, s Subject) *world {
-	w := &world{Assertions: require.New(t), tick: s.Resolution, inPieces: s.InPieces}
+	w := &world{offset: new(offset), Assertions: require.New(t), tick: s.Resolution, inPieces: s.InPieces}
 	w.at(minute)
-	w.options = append(s.Fresh(t, w.Now), ratelimit.WithClock(w))
+	w.options = append(s.Fresh(t, w.offset.now), ratelimit.WithClock(w))
 	w.Limiter = ratelimit.New(w.options...)
 	t.Cleanup(func() {
 		for _, c := range w.calls {
@@ -102,7 +108,7 @@ func newWorld(t T, s Subject) *world {
 	return w
 }
 
-func (w *world) Now() time.Time                       { return time.Now().Add(time.Duration(w.ahead.Load())) }
+func (w *world) Now() time.Time                       { return w.now() }
 func (*world) After(d time.Duration) <-chan time.Time { return time.After(d) }
 
 // at sets the clock. No timer fires.
