@@ -98,7 +98,7 @@ var minute = time.Unix(1_792_310_400, 0)
 func newWorld(t T, s Subject) *world {
 	w := &world{offset: new(offset), Assertions: require.New(t), tick: s.Resolution, inPieces: s.InPieces}
 	w.at(minute)
-	w.options = append(s.Fresh(t, w.offset.now), ratelimit.WithClock(w))
+	w.options = append(s.Fresh(t, w.now), ratelimit.WithClock(w))
 	w.Limiter = ratelimit.New(w.options...)
 	t.Cleanup(func() {
 		for _, c := range w.calls {
