@@ -253,7 +253,7 @@ func (s *Server) newCall(op engine.Op, steps []engine.Step) *call {
 
 // tellOf tells the events what happened to c, and returns the error for its caller.
 func (s *Server) tellOf(ctx context.Context, c *call, took time.Duration, err error) error {
-	if s.down.Load() != (s.link.Outage() != nil) && s.telling.TryLock() { // an observer may have made this call
+	for s.down.Load() != (s.link.Outage() != nil) && s.telling.TryLock() { // an observer may have made this call
 		s.tell()
 		s.telling.Unlock()
 	}
@@ -280,10 +280,12 @@ func unavailable(cause error) error { return fmt.Errorf("%w: %w", ErrUnavailable
 // linkChanged leaves it to a call to tell of a new outage. One that meets no call is no news,
 // as when a program has closed its client.
 func (s *Server) linkChanged() {
-	if s.telling.Lock(); s.told != nil {
-		s.tell()
+	if s.down.Load() { // otherwise holding the lock would keep a call from telling
+		if s.telling.Lock(); s.told != nil {
+			s.tell()
+		}
+		s.telling.Unlock()
 	}
-	s.telling.Unlock()
 	if s.link.Outage() == nil {
 		s.memory.AskAgain()
 	}
