@@ -127,8 +127,10 @@ func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket
 	}
 	l.mu.Unlock()
 	need(!taken, "bucket %q is declared twice: keep the first *Bucket, or choose another name", name)
-	if book := l.stored.Load(); book != nil && book.Of(b.owner) != nil {
-		b.follow(book.Of(b.owner))
+	if book := l.stored.Load(); book != nil {
+		if set := book.Of(b.owner); set != nil {
+			b.follow(set)
+		}
 	}
 	l.notify(Event{Kind: EventDeclared, Bucket: b})
 	return b

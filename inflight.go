@@ -43,7 +43,7 @@ func (l *Limiter) Release(ctx context.Context, d Decision) error {
 	for i := range entries {
 		if e := &entries[i]; e.hasPlaces() {
 			if b := ownerOf(e.limit).bucket; b.limiter != l {
-				return fmt.Errorf("ratelimit: bucket %q: it belongs to another limiter", b.Name())
+				return b.fault(errors.New("it belongs to another limiter"))
 			}
 			steps = l.engine.AppendRelease(steps, e.limit, e.hash, &e.Figures)
 		}

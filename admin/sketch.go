@@ -39,6 +39,9 @@ func basisOf(e *ratelimit.Event, first string) basis {
 	return basis{Base: limit == e.Bucket.BaseLimit()}
 }
 
+// keyQuery returns the Key of a [refusal] for the parts of a key.
+func keyQuery(parts []string) string { return url.Values{"key": parts}.Encode() }
+
 // mostRefused sorts all, and returns its first n.
 func mostRefused(all []refusal, n int) []refusal {
 	slices.SortFunc(all, func(a, b refusal) int { return cmp.Or(cmp.Compare(b.Refused, a.Refused), cmp.Compare(a.Key, b.Key)) })
@@ -67,7 +70,7 @@ func (s *sketch) add(e *ratelimit.Event) {
 	if size > maxKeyBytes+1 {
 		return
 	}
-	key, under := url.Values{"key": parts}.Encode(), basisOf(e, parts[0])
+	key, under := keyQuery(parts), basisOf(e, parts[0])
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

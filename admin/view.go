@@ -158,7 +158,7 @@ func (h *handler) lookUp(ctx context.Context, s subject, of *bucketView) *keyVie
 	b, draw := s.bucket, s.bucket.For(s.key...)
 	v := &keyView{Bucket: b.Name(), Key: s.key, Link: "?" + s.query(), Limit: b.Limit(s.key...), LimitFrom: "bucket"}
 	_, inProcess := b.Overrides()[s.key[0]]
-	last := of.bases[url.Values{"key": s.key}.Encode()]
+	last := of.bases[keyQuery(s.key)]
 	switch at := slices.IndexFunc(of.Overrides, func(o overrideView) bool { return o.Key == s.key[0] }); {
 	case at >= 0:
 		v.LimitFrom, v.Override = "stored", &of.Overrides[at].StoredOverride
