@@ -18,6 +18,7 @@ var (
 	write   = flag.String("write", "", "put the tables and the chart into this Markdown `file`")
 	only    = flag.String("run", "", "run only the rows whose section or name matches this `regexp`")
 	alone   = flag.Bool("alone", false, "leave out the peers, and two cores")
+	each    = flag.Bool("each", false, "also print the time of each library on each row")
 	profile = flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 )
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"runtime"
 	"strconv"
 	"sync"
@@ -37,8 +38,8 @@ func direct(count, n int, want, fresh bool) func(library) subject {
 	}
 }
 
-// chainOfThree draws from three buckets for each key, in one call.
-var chainOfThree = library{"ratelimit", func(count int) instance {
+// chains has the libraries that can draw from three buckets in one call, by name.
+var chains = map[string]func(count int) instance{ours.name: func(count int) instance {
 	l := ratelimit.New()
 	a, b, c := l.Bucket("a", ratelimit.Per(count, period)), l.Bucket("b", ratelimit.Per(count, period)), l.Bucket("c", ratelimit.Per(count, period))
 	return instance{take: func(key string) bool {
@@ -48,9 +49,12 @@ var chainOfThree = library{"ratelimit", func(count int) instance {
 	}}
 }}
 
-// thrice is entry for three instances of a library that has no chains, called in turn.
+// thrice is entry for a chain of three. A library that has no chains is called three times.
 func thrice(entry func(library) subject) func(library) subject {
 	return func(lib library) subject {
+		if open := chains[lib.name]; open != nil {
+			return entry(library{lib.name, open})
+		}
 		return entry(library{lib.name, func(count int) instance {
 			a, b, c := lib.open(count), lib.open(count), lib.open(count)
 			return instance{
@@ -120,8 +124,8 @@ func contests() []contest {
 		{name: "`Take`, 10,000 keys", entry: direct(spreadCount, 10_000, true, false)},
 		{name: "`Take`, 1,000,000 keys", entry: direct(spreadCount, 1_000_000, true, false)},
 		{name: "`Take`, every key new", entry: direct(5, 2_000_000, true, true), calls: 2_000_000},
-		{name: "`Take`, a chain of three", entry: thrice(hotChain), ours: hotChain(chainOfThree)},
-		{name: "`Take`, a chain of three, 10,000 keys", entry: thrice(spreadChain), ours: spreadChain(chainOfThree)},
+		{name: "`Take`, a chain of three", entry: thrice(hotChain)},
+		{name: "`Take`, a chain of three, 10,000 keys", entry: thrice(spreadChain)},
 		{name: "middleware, admitted", entry: stacked(hotCount, 1, http.StatusOK)},
 		{name: "middleware, refused", entry: stacked(1, 1, http.StatusTooManyRequests)},
 		{name: "middleware, three buckets", entry: stacked(hotCount, 3, http.StatusOK), ours: chain},
@@ -130,6 +134,12 @@ func contests() []contest {
 
 // fastest returns the name and result of the fastest peer. Ours is results[0].
 func fastest(names []string, results []result) (string, result) {
+	if *each {
+		for i, r := range results {
+			fmt.Fprintf(os.Stderr, "%s %s; ", names[i], nanoseconds(r.ns))
+		}
+		fmt.Fprintln(os.Stderr)
+	}
 	best := len(results) - 1
 	for i := 1; i < len(results); i++ {
 		if results[i].ns < results[best].ns {

@@ -26,8 +26,8 @@ for t = 1, kinds do
   pos = terms[t][16]
 end
 
--- The keys that have changed, and what to restore if the call at hand does not go through.
-local fulls, slacks, rates, undo = {}, {}, {}, {}
+-- The new values of the keys that have changed, and what to restore if the call at hand does not go through.
+local changed, undo = {}, {}
 local books = {} -- for a key with loans: the tokens lent in this second, and in the one before
 local fates, calls = {}, 0
 local last, rate, n, tick, deepest, price, price_slack, opens, closes, most, most_slack, hold, horizon, loan, bound, flags, start
@@ -44,12 +44,10 @@ while pos <= #arg do
     if closes > 0 and (now < opens or now >= closes) then hard = true end
     if claim and claim:find(KEYS[k], 9, true) then hard, claimed = true, true end
 
-    local was_full, was_slack, was_rate, value = fulls[k], slacks[k], rates[k], values[k]
-    if was_full then -- an earlier step has changed the key
-    elseif not value then
-      was_full, hard = 0, hard or formerly > 0 and (values[formerly] or fulls[formerly])
+    local value, was_full, was_slack, written, was_rate = changed[k] or values[k], 0
+    if not value then
+      hard = hard or formerly > 0 and (values[formerly] or changed[formerly])
     elseif #value == SIZE or #value == WITH_LOANS then
-      local written
       was_full, was_slack, written, was_rate = unpack_('<dddc32', value)
       hard = hard or written > now
       if #value == WITH_LOANS then
@@ -58,7 +56,7 @@ while pos <= #arg do
         books[k] = at == second and { lent, before } or { 0, at == second - 1 and lent or 0 }
       end
     else
-      was_full, hard = 0, true
+      hard = true
     end
     if was_full <= now then
       was_full, was_slack = start, 0
@@ -100,42 +98,44 @@ while pos <= #arg do
 
     if not hard and (full ~= was_full or slack ~= was_slack or booked) then
       if more > 0 then
-        undo[logged + 1], undo[logged + 2], undo[logged + 3], undo[logged + 4] = k, fulls[k], slacks[k], rates[k]
-        undo[logged + 5], logged = flags % SHADOW == COUNT_REFUSED and wait <= 0, logged + 5
+        undo[logged + 1], undo[logged + 2], undo[logged + 3] = k, changed[k], flags % SHADOW == COUNT_REFUSED and wait <= 0
+        logged = logged + 3
       end
-      fulls[k], slacks[k], rates[k] = full, slack, rate
+      changed[k] = pack('<dddc32', full, slack, now, rate)
     end
   until more == 0
 
   if hard or refused then
-    for i = logged - 4, 1, -5 do
-      if hard or not undo[i + 4] then
-        local k = undo[i]
-        fulls[k], slacks[k], rates[k] = undo[i + 1], undo[i + 2], undo[i + 3]
-      end
+    for i = logged - 2, 1, -3 do
+      if hard or not undo[i + 2] then changed[undo[i]] = undo[i + 1] end
     end
   end
   calls = calls + 1
   fates[calls] = claimed and CLAIMED or hard and HARD or DONE
 end
 
-local sum, wrote, none, lives, loans = 0, false, string.rep('\0', SIZE), {}, ''
+local sum, wrote, lives, loans, none = 0, false, {}, ''
 for k = 1, count do
-  local full, value, book = fulls[k], values[k], books[k]
-  if full then
-    local new, left = pack('<dddc32', full, slacks[k], now, rates[k]), full > now and full - now or 0
+  local new, value = changed[k], values[k]
+  if new then
+    local book, full, slack = books[k], unpack_('<dd', new)
     if book and book[1] + book[2] > 0 then new, sum = new .. pack('<ddd', second, book[1], book[2]), sum + book[1] + book[2] end
+    local left = full > now and full - now or 0
     left = (left + -left % 1e6) / 1e6 + 1
     lives[left] = lives[left] or string.format('%d', left) -- formatting is slow, and Redis's own way varies
     call('SET', KEYS[k], new, 'EX', lives[left])
-    sum, wrote = (sum + full + slacks[k]) % 2 ^ 32, true
+    sum, wrote = (sum + full + slack) % 2 ^ 32, true
   end
   if value and #value == WITH_LOANS then
     values[k], loans = value:sub(1, SIZE), loans .. pack('<H', k) .. value:sub(SIZE + 1)
   elseif not value or #value ~= SIZE then
+    none = none or string.rep('\0', SIZE)
     values[k] = none
   end
 end
-local reply = pack('<ddd', seq, now, sum) .. table.concat(fates) .. table.concat(values, '', 1, count) .. loans
+
+-- Lua hashes every string that it makes, so the reply is put together in one step.
+values[0], values[count + 1] = pack('<dddc0', seq, now, sum, table.concat(fates)), loans
+local reply = table.concat(values, '', 0, count + 1)
 if wrote and seq > 0 then call('SET', KEYS[count + 1], reply, 'PX', string.format('%d', life)) end
 return reply
