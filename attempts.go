@@ -144,6 +144,10 @@ type attempt struct {
 	mu        sync.Mutex // a handler may draw, or succeed, on another goroutine
 	calls     []attemptCall
 	succeeded bool
+
+	// Most attempts are one short call, which these hold without an allocation of its own.
+	firstCall  [1]attemptCall
+	firstDraws [inlineDraws]Draw
 }
 
 // An attemptCall is an admitted call that is part of an attempt.
@@ -193,7 +197,11 @@ func (a *attempt) add(w http.ResponseWriter, report *response.Report, d *Decisio
 	a.mu.Lock()
 	open := !a.succeeded && d.count > 0
 	if open {
-		a.calls = append(a.calls, attemptCall{*d, slices.Clone(draws), w != nil})
+		var room []Draw
+		if a.calls == nil {
+			a.calls, room = a.firstCall[:0], a.firstDraws[:0]
+		}
+		a.calls = append(a.calls, attemptCall{*d, append(room, draws...), w != nil})
 	}
 	a.mu.Unlock()
 	if w == nil {
@@ -215,7 +223,7 @@ func (a *attempt) drop(d *Decision) {
 // showFailure sets the headers to what the attempt has cost, which is nothing after a success.
 func (a *attempt) showFailure(w http.ResponseWriter, report *response.Report) {
 	a.mu.Lock()
-	calls := slices.Clone(a.calls)
+	calls := append(make([]attemptCall, 0, 2), a.calls...) // mostly on the stack
 	a.mu.Unlock()
 	for i := range calls {
 		if calls[i].shown {

@@ -15,6 +15,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/fleet"
 	"github.com/ratelimit/ratelimit/internal/key"
+	"github.com/ratelimit/ratelimit/internal/keymap"
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
@@ -26,7 +27,7 @@ type Bucket struct {
 	limits  atomic.Pointer[limits]
 	bit     uint64 // one bit, which few other buckets have; it shows quickly that a chain repeats no bucket
 
-	onePart, manyParts drawOptions // of the draws that For returns
+	onePart, manyParts *drawOptions // of the draws that For returns
 
 	engine engine.Bucket
 
@@ -49,7 +50,7 @@ type Bucket struct {
 // limits are a bucket's limits at one moment. They are replaced, never changed.
 type limits struct {
 	base       *bucketLimit
-	overrides  map[string]*bucketLimit
+	overrides  *keymap.Map[bucketLimit]
 	stored     *storedSet // nil until the bucket has had a stored override
 	overridden bool       // there are overrides of either kind
 }
@@ -109,7 +110,7 @@ func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket
 	b := &Bucket{limiter: l, declared: limit, owner: s.shared.Owner, lapse: s.lapse, inOutage: s.shared.InOutage, clearOnSuccess: s.clearOnSuccess, engine: engine.Bucket{
 		Name: name, CountRefused: s.countRefused, Shadow: s.shadow, Batched: s.batched, Lockout: s.lockout, WarnAt: s.warnAt,
 	}}
-	b.onePart, b.manyParts = drawOptions{bucket: b, limiter: l}, drawOptions{bucket: b, limiter: l, joined: true}
+	b.onePart, b.manyParts = &drawOptions{bucket: b, limiter: l}, &drawOptions{bucket: b, limiter: l, joined: true}
 	l.engine.Declare(&b.engine, upkeep{b})
 	b.limits.Store(&limits{})
 	if err := b.SetLimit(limit); err != nil {
@@ -200,8 +201,8 @@ func (b *Bucket) Check(limits ...Limit) error {
 // map's keys are raw, and may be secrets.
 func (b *Bucket) Overrides() map[string]Limit {
 	current := b.limits.Load().overrides
-	overrides := make(map[string]Limit, len(current))
-	for first, limit := range current {
+	overrides := make(map[string]Limit, current.Len())
+	for first, limit := range current.All() {
 		overrides[first] = limit.spec
 	}
 	return overrides
@@ -215,7 +216,7 @@ func (all *limits) inForce(text string, joined bool, otherwise *bucketLimit) *bu
 			return limit
 		}
 	}
-	return cmp.Or(all.overrides[first], otherwise)
+	return cmp.Or(all.overrides.Get(first), otherwise)
 }
 
 // setLimits puts next in force. The caller holds b.changing.
@@ -256,12 +257,12 @@ func (b *Bucket) SetOverrides(overrides map[string]Limit) error {
 	// A key that stays under the same *bucketLimit needs no conversion.
 	old := b.limits.Load()
 	known := map[Limit]*bucketLimit{old.base.spec: old.base}
-	for _, limit := range old.overrides {
+	for _, limit := range old.overrides.All() {
 		known[limit.spec] = limit
 	}
 	next := limits{base: old.base, stored: old.stored}
 	if len(overrides) > 0 {
-		next.overrides = make(map[string]*bucketLimit, len(overrides))
+		next.overrides = keymap.New[bucketLimit](len(overrides))
 	}
 	faults, sample := map[string]bool{}, Unlimited // one limit, whose family the others must have
 	for first, spec := range overrides {
@@ -278,7 +279,7 @@ func (b *Bucket) SetOverrides(overrides map[string]Limit) error {
 			}
 			known[spec] = limit
 		}
-		next.overrides[first] = limit
+		next.overrides.Add(first, limit)
 	}
 	if len(faults) == 0 {
 		if err := b.adopt(sample); err != nil {

@@ -77,16 +77,17 @@ func addrKey(addr netip.Addr, ipv6Prefix int) string {
 func (l *Limiter) client(r *http.Request) (netip.Addr, string) {
 	p := &l.proxies
 	peer, text := forwarded.ParseAddr(r.RemoteAddr)
-	addr := peer
+	addr, whole := peer, false
 	if p.trusts(peer) {
 		hops := forwarded.NewHops(r.Header[p.header], p.header == "Forwarded")
 		for hop, hopText := hops.Next(); hop.IsValid(); hop, hopText = hops.Next() {
 			if addr, text = hop, hopText; !contains(p.ranges, addr) {
+				whole = hops.AtEnd()
 				break
 			}
 		}
 	}
-	l.watchProxies(r, peer, addr, text)
+	l.watchProxies(r, peer, addr, text, whole)
 	return addr, text
 }
 

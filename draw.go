@@ -39,11 +39,14 @@ type drawOptions struct {
 // For returns a draw of one token for a key. A key may have several parts, which
 // do not run together: ("a:b", "c") and ("a", "b:c") differ. An empty key is a key
 // like any other. A draw from a nil bucket makes its call an error.
-func (b *Bucket) For(key ...string) Draw {
+func (b *Bucket) For(key ...string) Draw { return b.forKey(key, (*Bucket).forParts) }
+
+// forKey is given forParts as an argument because the compiler then inlines all of For.
+func (b *Bucket) forKey(key []string, otherwise func(*Bucket, []string) Draw) Draw {
 	if len(key) == 1 && b != nil {
-		return Draw{&b.onePart, key[0], 1}
+		return Draw{b.onePart, key[0], 1}
 	}
-	return b.forParts(key)
+	return otherwise(b, key)
 }
 
 func (b *Bucket) forParts(parts []string) Draw {
@@ -51,9 +54,9 @@ func (b *Bucket) forParts(parts []string) Draw {
 	case b == nil:
 		return Draw{opts: &noBucket}
 	case len(parts) == 0:
-		return Draw{&b.onePart, "", 1}
+		return Draw{b.onePart, "", 1}
 	}
-	return Draw{&b.manyParts, key.Join(parts), 1}
+	return Draw{b.manyParts, key.Join(parts), 1}
 }
 
 // noBucket is the options of a draw from a nil bucket, such as the bucket of a plan

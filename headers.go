@@ -97,8 +97,6 @@ func (l *Limiter) SetHeaders(w http.ResponseWriter, decisions ...Decision) bool 
 	}
 	if admitted {
 		d.Allowed, d.Reason, d.RetryAfter, d.again = true, 0, 0, 0
-	} else {
-		response.NoStore(h)
 	}
 	l.setHeaders(w, report, &d)
 	return admitted

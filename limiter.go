@@ -363,7 +363,8 @@ func (l *Limiter) TakeBatch(ctx context.Context, draws ...Draw) ([]Decision, err
 	if len(draws) > maxDraws {
 		return nil, errTooManyDraws
 	}
-	decisions, steps := make([]Decision, len(draws)), make([]engine.Step, len(draws))
+	decisions, spare := make([]Decision, len(draws)), borrowSteps(len(draws))
+	steps := *spare
 	order := make([]*Decision, 0, len(draws)) // the decision of each step
 	for _, sheds := range [...]bool{false, true} {
 		for i := range draws {
@@ -396,6 +397,7 @@ func (l *Limiter) TakeBatch(ctx context.Context, draws ...Draw) ([]Decision, err
 	if l.isObserved() {
 		l.observe(ctx, steps, held)
 	}
+	returnSteps(spare)
 	for i := range decisions {
 		l.joinAttempt(ctx, &decisions[i], draws[i:i+1])
 	}

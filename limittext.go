@@ -92,6 +92,9 @@ func parseLimit(text string) (Limit, error) {
 	}
 	syntax, rest := limitSyntax(), strings.Join(strings.Fields(text), " ")
 	clause := func(pattern *regexp.Regexp) (value string, found bool) {
+		if !strings.ContainsAny(rest, ",; ") { // spares most limits the search
+			return "", false
+		}
 		m := pattern.FindStringSubmatch(rest)
 		if m == nil {
 			return "", false
@@ -138,11 +141,11 @@ func parseRate(text, rest string) (Limit, error) {
 	syntax, clean := limitSyntax(), strings.ToLower(rest)
 	m := syntax.whole.FindStringSubmatch(syntax.dashed.ReplaceAllString(clean, "$1/$2"))
 	switch {
-	case syntax.several.MatchString(clean):
+	case m == nil && syntax.several.MatchString(clean):
 		return Limit{}, fmt.Errorf("limit %q: write one limit at a time, and chain a bucket for each", text)
-	case syntax.zero.MatchString(clean):
+	case strings.Contains(clean, ",") && syntax.zero.MatchString(clean):
 		return Limit{}, fmt.Errorf(`limit %q: the comma could be a decimal one: write a whole count, as in "1/2s" or "500/s"`, text)
-	case syntax.capital.MatchString(rest):
+	case clean != rest && syntax.capital.MatchString(rest):
 		return Limit{}, fmt.Errorf(`limit %q: M could mean a minute or a month: write "min" or "month"`, text)
 	case m == nil:
 		return Limit{}, fmt.Errorf(`limit %q: write a whole count and a period, as in "100/min", `+

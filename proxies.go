@@ -125,12 +125,16 @@ func (w *proxyWatch) needsWatching(r *http.Request) bool {
 }
 
 // watchProxies warns, once, if r shows that many clients are counted as one. r came
-// from peer, and its client was taken to be addr, which was read from text.
-func (l *Limiter) watchProxies(r *http.Request, peer, addr netip.Addr, text string) {
+// from peer, and its client was taken to be addr, which was read from text. If whole
+// is set, that was the first entry of the configured header, which then names no other client.
+func (l *Limiter) watchProxies(r *http.Request, peer, addr netip.Addr, text string, whole bool) {
 	if len(r.Header) == 0 || l.proxyWatch.warned.Load() {
 		return
 	}
 	for _, name := range l.proxyWatch.headers {
+		if whole && name == l.proxies.header {
+			continue
+		}
 		lines := r.Header[name]
 		if lines == nil || len(lines) == 1 && lines[0] == text {
 			continue

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/field"
@@ -74,9 +75,16 @@ func messageRefusal(w http.ResponseWriter, _ *http.Request, d Decision) {
 		writeMessage(w, http.StatusTooManyRequests, explain(d))
 		return
 	}
-	body := appendWait(append(make([]byte, 0, 64), `{"message":"`+tooMany...), d.RetryAfter)
-	response.Send(w, http.StatusTooManyRequests, jsonType, append(body, `"}`...))
+	room := spareBodies.Get().(*[bodySize]byte)
+	body := appendWait(append(room[:0], `{"message":"`+tooMany...), d.RetryAfter)
+	response.SendRefusal(w, http.StatusTooManyRequests, jsonType, append(body, `"}`...))
+	spareBodies.Put(room)
 }
+
+// bodySize is room for the body of messageRefusal, whatever the wait.
+const bodySize = 64
+
+var spareBodies = sync.Pool{New: func() any { return new([bodySize]byte) }}
 
 // problemRefusal answers with the IETF draft's problem type; see RFC 9457.
 func problemRefusal(w http.ResponseWriter, _ *http.Request, d Decision) {
@@ -96,7 +104,7 @@ func problemRefusal(w http.ResponseWriter, _ *http.Request, d Decision) {
 		"https://iana.org/assignments/http-problem-types#quota-exceeded", "Quota Exceeded",
 		http.StatusTooManyRequests, explain(d), []string{policy},
 	})
-	response.Send(w, http.StatusTooManyRequests, "application/problem+json", text)
+	response.SendRefusal(w, http.StatusTooManyRequests, "application/problem+json", text)
 }
 
 // explain returns the cause of a refusal in words that name the bucket.

@@ -34,9 +34,12 @@ func ReadRetryAfter(h http.Header, now time.Time) time.Duration {
 }
 
 // SetRetryAfter sets Retry-After to wait, or removes it if wait is 0.
-func SetRetryAfter(h http.Header, wait time.Duration) {
+func SetRetryAfter(h http.Header, wait time.Duration) { SetRetryAfterIn(h, wait, make([]string, 1)) }
+
+// SetRetryAfterIn is SetRetryAfter with room for the header's one value.
+func SetRetryAfterIn(h http.Header, wait time.Duration, room []string) {
 	if wait > 0 {
-		h[RetryAfter] = []string{itoa(Seconds(wait))}
+		room[0], h[RetryAfter] = itoa(Seconds(wait)), room
 	} else {
 		delete(h, RetryAfter)
 	}

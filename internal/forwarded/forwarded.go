@@ -77,6 +77,9 @@ func (h *Hops) Next() (netip.Addr, string) {
 	return netip.Addr{}, ""
 }
 
+// AtEnd reports whether the walk has read all of the header.
+func (h *Hops) AtEnd() bool { return h.line == "" && len(h.lines) == 0 }
+
 // First returns the last address of a walk of lines, which is the one that claims to
 // be the original client's. It is not valid if the walk finds none.
 func First(lines []string, rfc7239 bool) (first netip.Addr) {

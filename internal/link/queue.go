@@ -12,6 +12,9 @@ const (
 	// client has at least 10 connections, and the application needs some too.
 	scriptWorkers = 8
 
+	// spareWorkers of those are kept free, so that a job for a far store seldom waits a round trip for one.
+	spareWorkers = 3
+
 	// To a node that answers within nearby, fewer and larger trips carry more.
 	nearby, nearWorkers = time.Millisecond, 2
 
@@ -159,8 +162,7 @@ func (l *Link) nextTrip(ln *lane) *trip {
 	most := ln.mostKeys
 	if ln.scripted {
 		// With several trips under way, the store works on one while this process works on another.
-		// A far store gets a spare worker, so that a job seldom waits a round trip for one.
-		trips := max(ln.mostWorkers()-1, nearWorkers)
+		trips := max(ln.mostWorkers()-spareWorkers, nearWorkers)
 		most = min(max((ln.waiting+ln.flying)/trips+1, minTripKeys), maxTripKeys)
 	}
 	var t *trip

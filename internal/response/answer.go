@@ -4,30 +4,35 @@ import "net/http"
 
 // Send writes an answer of the library's own.
 func Send(w http.ResponseWriter, status int, contentType string, body []byte) {
+	NoStore(w.Header())
+	SendRefusal(w, status, contentType, body)
+}
+
+// SendRefusal is Send for a response that [Report.Refuse] has prepared.
+func SendRefusal(w http.ResponseWriter, status int, contentType string, body []byte) {
 	h := w.Header()
 	delete(h, "Content-Length")
-	texts := []string{contentType, "no-store"} // one allocation for both
-	h["Content-Type"] = texts[:1:1]
-	setCacheControl(h, texts[1:])
+	h["Content-Type"] = []string{contentType}
 	w.WriteHeader(status)
 	_, _ = w.Write(body) // a client that has gone cannot be told
 }
 
-// NoStore keeps caches from giving one client's refusal to others.
-func NoStore(h http.Header) { setCacheControl(h, []string{"no-store"}) }
+// NoStore keeps caches from giving one client's answer to others. It also removes the
+// headers that some caches prefer to Cache-Control, which middleware further out may have set.
+func NoStore(h http.Header) { setNoStore(h, make([]string, 1)) }
 
-// setCacheControl also removes the headers that some caches prefer to Cache-Control,
-// which middleware further out may have set.
-func setCacheControl(h http.Header, value []string) {
-	h["Cache-Control"] = value
-	for _, name := range [...]string{"Expires", "X-Accel-Expires", "Surrogate-Control", "Cdn-Cache-Control", "Cloudflare-Cdn-Cache-Control"} {
-		delete(h, name)
+// setNoStore is NoStore with room for the value of Cache-Control.
+func setNoStore(h http.Header, room []string) {
+	if len(h) > 0 {
+		for _, name := range [...]string{"Expires", "X-Accel-Expires", "Surrogate-Control", "Cdn-Cache-Control", "Cloudflare-Cdn-Cache-Control"} {
+			delete(h, name)
+		}
 	}
+	room[0], h["Cache-Control"] = "no-store", room
 }
 
 // WithStatus has write answer through w, with the given status unless it writes another.
 func WithStatus(w http.ResponseWriter, status int, write func(http.ResponseWriter)) {
-	NoStore(w.Header())
 	page := &defaultStatus{ResponseWriter: w, status: status}
 	write(page)
 	page.start()

@@ -41,7 +41,7 @@ type Report struct {
 // given the tokens left in each and the time until it is full. Times compare as the
 // headers give them, in whole seconds.
 func AsClose(left int64, reset time.Duration, otherLeft int64, otherReset time.Duration) bool {
-	return left < otherLeft || left == otherLeft && field.Seconds(reset) >= field.Seconds(otherReset)
+	return left < otherLeft || left == otherLeft && (reset >= otherReset || field.Seconds(reset) == field.Seconds(otherReset))
 }
 
 // List adds a limit that a call reached to RateLimit-Policy.
@@ -58,8 +58,8 @@ func (r *Report) List(h http.Header, l *Limit) {
 // Cover makes the wait of any later refusal at least again.
 func (r *Report) Cover(again time.Duration) { r.again = max(r.again, again) }
 
-// Refuse prepares for a refusal through w with the given wait. It returns the wait
-// to tell the client, which also covers the calls that were admitted for the request.
+// Refuse prepares for a refusal through w: it sets Retry-After and [NoStore]. It returns the wait
+// to tell the client, which is the given one, or longer to cover the calls that were admitted for the request.
 func (r *Report) Refuse(w http.ResponseWriter, wait time.Duration) time.Duration {
 	h := w.Header()
 	for res := writerOf(w); res != nil; res = writerOf(res.ResponseWriter) {
@@ -72,7 +72,9 @@ func (r *Report) Refuse(w http.ResponseWriter, wait time.Duration) time.Duration
 			outer.withdrawn = true
 		}
 	}
-	field.SetRetryAfter(h, wait)
+	room := make([]string, 2) // one allocation for both headers
+	setNoStore(h, room[:1:1])
+	field.SetRetryAfterIn(h, wait, room[1:])
 	return wait
 }
 
@@ -118,7 +120,9 @@ func (r *Report) SetCustom(h http.Header, source Source) {
 	}
 	r.erase(h)
 	r.custom = &custom{source, http.Header{}}
-	source.SetHeaders(r.custom.headers)
+	if source.SetHeaders(r.custom.headers); r.refused {
+		NoStore(r.custom.headers)
+	}
 	r.write(h)
 }
 

@@ -1,0 +1,72 @@
+// Package keymap is a map from keys that is built once and then only read.
+//
+// Like the table of counts, it tells keys apart by a seeded 64-bit hash. So a look-up in
+// a large map reads main memory once, where one in a Go map reads it three times.
+package keymap
+
+import (
+	"hash/maphash"
+	"iter"
+)
+
+// A Map is a hash table with linear probing, at most half full. Make one with [New].
+// A nil Map is empty.
+type Map[V any] struct {
+	seed  maphash.Seed
+	slots []slot[V]
+	keys  []string
+}
+
+type slot[V any] struct {
+	hash  uint64
+	value *V // nil if the slot is empty
+}
+
+// New returns a map with room for n keys.
+func New[V any](n int) *Map[V] {
+	return &Map[V]{seed: maphash.MakeSeed(), slots: make([]slot[V], 2*n+1), keys: make([]string, 0, n)}
+}
+
+// Add adds a key that m has room for and does not have, with a value that is not nil.
+func (m *Map[V]) Add(key string, value *V) {
+	sl, hash := m.find(key)
+	*sl, m.keys = slot[V]{hash, value}, append(m.keys, key)
+}
+
+// Get returns the value of a key, or nil.
+func (m *Map[V]) Get(key string) *V {
+	if m == nil {
+		return nil
+	}
+	sl, _ := m.find(key)
+	return sl.value
+}
+
+// find returns the slot that holds a key, or the empty one where it belongs.
+func (m *Map[V]) find(key string) (*slot[V], uint64) {
+	hash := maphash.String(m.seed, key)
+	for i := hash >> 32 * uint64(len(m.slots)) >> 32; ; i++ {
+		if i == uint64(len(m.slots)) {
+			i = 0
+		}
+		if sl := &m.slots[i]; sl.hash == hash || sl.value == nil {
+			return sl, hash
+		}
+	}
+}
+
+// Len returns how many keys m has.
+func (m *Map[V]) Len() int {
+	if m == nil {
+		return 0
+	}
+	return len(m.keys)
+}
+
+// All yields each key of m and its value.
+func (m *Map[V]) All() iter.Seq2[string, *V] {
+	return func(yield func(string, *V) bool) {
+		for i := 0; i < m.Len() && yield(m.keys[i], m.Get(m.keys[i])); i++ {
+		}
+	}
+}
