@@ -43,8 +43,10 @@ func Wrap(w http.ResponseWriter, by *Reporter) (*Writer, http.ResponseWriter) {
 	if res.Report == nil {
 		res.own.by, res.Report = by, &res.own
 	}
-	if _, ok := find[http.Hijacker](w); ok {
-		return res, hijacker{res}
+	for ; w != nil; w = unwrap(w) { // unlike find, this lets the compiler cache the assertion
+		if _, ok := w.(http.Hijacker); ok {
+			return res, hijacker{res}
+		}
 	}
 	return res, res
 }
