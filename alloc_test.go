@@ -53,6 +53,22 @@ func TestMiddlewareAllocatesTwice(t *testing.T) {
 	}
 }
 
+func TestMiddlewareAllocatesLessUnderAnEverydayLimit(t *testing.T) {
+	w, r := reusedWriter{http.Header{}}, request("GET /", "")
+	h := ratelimit.PerIP(ratelimit.PerMinute(101), stopped())(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	serve := func() {
+		clear(w.header)
+		h.ServeHTTP(w, r)
+	}
+	other := request("GET /", "")
+	other.RemoteAddr = "198.51.100.1:1"
+	for range 101 { // makes the texts of the figures
+		h.ServeHTTP(w, other)
+	}
+	assert.Equal(t, 1, int(testing.AllocsPerRun(100, serve)), "admitted")
+	assert.Equal(t, 3, int(testing.AllocsPerRun(100, serve)), "refused")
+}
+
 func TestAChainOfPlansAllocatesNothing(t *testing.T) {
 	l, berlin := ratelimit.New(stopped()), zone("Europe/Berlin")
 	second, day, month := l.Bucket("second", ratelimit.Unlimited), l.Bucket("day", ratelimit.PerDay(1)), l.Bucket("month", ratelimit.PerMonth(1), ratelimit.WarnAt(0.8))

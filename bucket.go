@@ -27,7 +27,7 @@ type Bucket struct {
 	limits  atomic.Pointer[limits]
 	bit     uint64 // one bit, which few other buckets have; it shows quickly that a chain repeats no bucket
 
-	onePart, manyParts *drawOptions // of the draws that For returns
+	onePart, manyParts drawOptions // of the draws that For returns
 
 	engine engine.Bucket
 
@@ -110,7 +110,7 @@ func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket
 	b := &Bucket{limiter: l, declared: limit, owner: s.shared.Owner, lapse: s.lapse, inOutage: s.shared.InOutage, clearOnSuccess: s.clearOnSuccess, engine: engine.Bucket{
 		Name: name, CountRefused: s.countRefused, Shadow: s.shadow, Batched: s.batched, Lockout: s.lockout, WarnAt: s.warnAt,
 	}}
-	b.onePart, b.manyParts = &drawOptions{bucket: b, limiter: l}, &drawOptions{bucket: b, limiter: l, joined: true}
+	b.onePart, b.manyParts = drawOptions{bucket: b, limiter: l}, drawOptions{bucket: b, limiter: l, joined: true}
 	l.engine.Declare(&b.engine, upkeep{b})
 	b.limits.Store(&limits{})
 	if err := b.SetLimit(limit); err != nil {
@@ -182,13 +182,11 @@ func (b *Bucket) DeclaredLimit() Limit { return b.declared }
 // Check returns nil if b could have all of limits, as its own or as overrides, and changes nothing.
 // They must be valid, be of one family with its limits so far, and go with its options and its store.
 func (b *Bucket) Check(limits ...Limit) error {
-	sample := Unlimited // one limit, whose family the others must have
+	var family oneFamily
 	for _, spec := range limits {
 		err := cmp.Or(spec.validate(), b.accepts(spec))
-		if sample.is(unlimited) {
-			sample = spec
-		} else if err == nil && !spec.is(unlimited) && spec.family() != sample.family() {
-			err = fmt.Errorf("limit %q: the limits are not all of one family: %s", spec, familyAdvice)
+		if err == nil && !family.takes(spec) {
+			err = fmt.Errorf("limit %q: %w", spec, errMixedFamilies)
 		}
 		if err != nil {
 			return b.fault(err)
@@ -254,35 +252,32 @@ func (b *Bucket) SetLimit(limit Limit) error {
 func (b *Bucket) SetOverrides(overrides map[string]Limit) error {
 	b.changing.Lock()
 	defer b.changing.Unlock()
-	// A key that stays under the same *bucketLimit needs no conversion.
 	old := b.limits.Load()
-	known := map[Limit]*bucketLimit{old.base.spec: old.base}
-	for _, limit := range old.overrides.All() {
-		known[limit.spec] = limit
-	}
 	next := limits{base: old.base, stored: old.stored}
 	if len(overrides) > 0 {
 		next.overrides = keymap.New[bucketLimit](len(overrides))
 	}
-	faults, sample := map[string]bool{}, Unlimited // one limit, whose family the others must have
+	// A key that stays under the same *bucketLimit needs no conversion.
+	prepared := map[Limit]*bucketLimit{old.base.spec: old.base}
+	for _, limit := range old.overrides.All() {
+		prepared[limit.spec] = limit
+	}
+	faults, family := map[string]bool{}, oneFamily{} // the faults leave out the keys, which may be secrets
 	for first, spec := range overrides {
-		limit := known[spec]
+		limit := prepared[spec]
 		if limit == nil {
 			var err error
-			if limit, err = b.prepareLimit(spec); err != nil {
-				faults[err.Error()] = true // without the key, which may be a secret
+			if limit, err = b.prepareLimit(spec); err == nil && !family.takes(spec) {
+				err = errMixedFamilies
 			}
-			if sample.is(unlimited) {
-				sample = spec
-			} else if !spec.is(unlimited) && spec.family() != sample.family() {
-				faults["the limits are not all of one family: "+familyAdvice] = true
+			if prepared[spec] = limit; err != nil {
+				faults[err.Error()] = true
 			}
-			known[spec] = limit
 		}
 		next.overrides.Add(first, limit)
 	}
-	if len(faults) == 0 {
-		if err := b.adopt(sample); err != nil {
+	if len(faults) == 0 && family.sample != (Limit{}) {
+		if err := b.adopt(family.sample); err != nil {
 			faults[err.Error()] = true
 		}
 	}

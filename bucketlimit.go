@@ -2,6 +2,7 @@ package ratelimit
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -99,6 +100,22 @@ func (b *Bucket) prepareIn(limit *bucketLimit, c *rule.Calendar, spec Limit) err
 }
 
 const familyAdvice = "a bucket's limits all refill, or are all sliding windows, or are all for calls in flight"
+
+var errMixedFamilies = errors.New("the limits are not all of one family: " + familyAdvice)
+
+// oneFamily checks that some valid limits are all of one family.
+type oneFamily struct {
+	sample Limit // the first that is not Unlimited
+}
+
+// takes reports whether spec is of the same family as the limits before it.
+func (f *oneFamily) takes(spec Limit) bool {
+	if spec.is(unlimited) {
+		return true
+	}
+	f.sample = cmp.Or(f.sample, spec)
+	return spec.family() == f.sample.family()
+}
 
 // accepts returns nil if a valid limit goes with the store, the options and the family of b.
 func (b *Bucket) accepts(spec Limit) error {

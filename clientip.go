@@ -1,8 +1,10 @@
 package ratelimit
 
 import (
+	"encoding/binary"
 	"net/http"
 	"net/netip"
+	"strconv"
 	"strings"
 
 	"github.com/ratelimit/ratelimit/internal/forwarded"
@@ -70,7 +72,21 @@ func addrKey(addr netip.Addr, ipv6Prefix int) string {
 		return addr.String()
 	}
 	prefix, _ := addr.Prefix(ipv6Prefix) // the option checked the length
-	return string(prefix.AppendTo(make([]byte, 0, 48)))
+	return string(appendPrefix(make([]byte, 0, 48), prefix))
+}
+
+// appendPrefix is [netip.Prefix.AppendTo] for a masked IPv6 prefix. That spends most of its time
+// on finding the longest run of zeros, which for up to 64 bits is always the one at the end.
+func appendPrefix(b []byte, p netip.Prefix) []byte {
+	all := p.Addr().As16()
+	rest := binary.BigEndian.Uint64(all[:])
+	if p.Bits() > 64 || rest == 0 {
+		return p.AppendTo(b)
+	}
+	for ; rest != 0; rest <<= 16 {
+		b = append(strconv.AppendUint(b, rest>>48, 16), ':')
+	}
+	return strconv.AppendInt(append(b, ":/"...), int64(p.Bits()), 10)
 }
 
 // client returns the client's address, and the text that it was read from.

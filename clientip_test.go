@@ -1,12 +1,14 @@
 package ratelimit_test
 
 import (
+	"encoding/binary"
 	"net/netip"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
 
 	"github.com/ratelimit/ratelimit"
 )
@@ -121,5 +123,16 @@ func FuzzForwardingHeaders(f *testing.F) {
 			require.True(t, l.ClientAddr(r).IsValid())
 			require.Equal(t, l.AddrKey(l.ClientAddr(r)), l.ClientIP(r))
 		}
+	})
+}
+
+func TestAnIPv6KeyIsItsPrefixAsNetipWritesIt(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var all [16]byte
+		for i := 0; i < len(all); i += 2 {
+			binary.BigEndian.PutUint16(all[i:], rapid.SampledFrom([]uint16{0, 0, 1, 0xab, 0xf00, 0x2001}).Draw(t, "group"))
+		}
+		addr, bits := netip.AddrFrom16(all), rapid.IntRange(1, 128).Draw(t, "bits")
+		assert.Equal(t, netip.PrefixFrom(addr, bits).Masked().String(), ratelimit.New(ratelimit.WithIPv6Prefix(bits)).AddrKey(addr))
 	})
 }

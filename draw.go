@@ -44,7 +44,7 @@ func (b *Bucket) For(key ...string) Draw { return b.forKey(key, (*Bucket).forPar
 // forKey is given forParts as an argument because the compiler then inlines all of For.
 func (b *Bucket) forKey(key []string, otherwise func(*Bucket, []string) Draw) Draw {
 	if len(key) == 1 && b != nil {
-		return Draw{b.onePart, key[0], 1}
+		return Draw{&b.onePart, key[0], 1}
 	}
 	return otherwise(b, key)
 }
@@ -54,9 +54,9 @@ func (b *Bucket) forParts(parts []string) Draw {
 	case b == nil:
 		return Draw{opts: &noBucket}
 	case len(parts) == 0:
-		return Draw{b.onePart, "", 1}
+		return Draw{&b.onePart, "", 1}
 	}
-	return Draw{b.manyParts, key.Join(parts), 1}
+	return Draw{&b.manyParts, key.Join(parts), 1}
 }
 
 // noBucket is the options of a draw from a nil bucket, such as the bucket of a plan

@@ -38,7 +38,7 @@ type plans = intern.Table[Limit, plan]
 func (o *drawOptions) under(limit Limit) *drawOptions {
 	b := o.bucket
 	p, err := b.planOf(limit)
-	if o == b.onePart && err == nil {
+	if o == &b.onePart && err == nil {
 		return &p.opts
 	}
 	want := *o

@@ -45,7 +45,23 @@ replace github.com/ratelimit/ratelimit/metrics => ../metrics
 require (
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/ratelimit/ratelimit/sqlstore v0.0.0
+	go.opentelemetry.io/otel/sdk/metric v1.48.0
+	google.golang.org/grpc v1.85.0
 	modernc.org/sqlite v1.63.0
+)
+
+require (
+	github.com/go-logr/logr v1.4.4 // indirect
+	github.com/go-logr/stdr v1.2.2 // indirect
+	go.opentelemetry.io/auto/sdk v1.2.2 // indirect
+	go.opentelemetry.io/otel v1.48.0 // indirect
+	go.opentelemetry.io/otel/log v1.48.0 // indirect
+	go.opentelemetry.io/otel/metric v1.48.0 // indirect
+	go.opentelemetry.io/otel/sdk v1.48.0 // indirect
+	go.opentelemetry.io/otel/trace v1.48.0 // indirect
+	go.yaml.in/yaml/v3 v3.0.6 // indirect
+	golang.org/x/net v0.62.0 // indirect
+	google.golang.org/genproto/googleapis/rpc v0.0.0-20261202194610-22e8acf14972 // indirect
 )
 
 require (
@@ -57,6 +73,9 @@ require (
 	github.com/mattn/go-isatty v0.0.24 // indirect
 	github.com/ncruces/go-strftime v1.1.0 // indirect
 	github.com/remyoudompheng/bigfft v0.0.0-20230129092748-24d4a6f8daec // indirect
+	github.com/ratelimit/ratelimit/grpclimit v0.0.0
+	github.com/ratelimit/ratelimit/limitfile v0.0.0
+	github.com/ratelimit/ratelimit/otellimit v0.0.0
 	golang.org/x/sync v0.25.0 // indirect
 	golang.org/x/text v0.44.0 // indirect
 	modernc.org/libc v1.80.1 // indirect
@@ -65,3 +84,9 @@ require (
 )
 
 replace github.com/ratelimit/ratelimit/sqlstore => ../sqlstore
+
+replace github.com/ratelimit/ratelimit/otellimit => ../otellimit
+
+replace github.com/ratelimit/ratelimit/grpclimit => ../grpclimit
+
+replace github.com/ratelimit/ratelimit/limitfile => ../limitfile

@@ -41,12 +41,17 @@ var sections = []section{
 	{"pause", pauseTable},
 }
 
+// scratch is a directory that lasts as long as the run.
+var scratch string
+
 func main() {
 	flag.Parse()
 	if *relayFor != "" {
 		relay(flag.Arg(0), *relayFor)
 	}
 	slog.SetLogLoggerLevel(slog.LevelError) // floods of keys are on purpose
+	scratch = must(os.MkdirTemp("", "ratelimit-bench-"))
+	defer os.RemoveAll(scratch)
 	pattern := must(regexp.Compile(*only))
 	if *profile != "" {
 		f := must(os.Create(*profile))

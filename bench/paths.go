@@ -22,7 +22,7 @@ func (p path) time() result {
 
 func pathsTable(selected func(string) bool) string {
 	t := newTable("Call", "Time", "Allocations", "Bytes")
-	for _, p := range slices.Concat(directPaths(), quotaPaths(), httpPaths(), bodyPaths(), operatingPaths(), packagePaths()) {
+	for _, p := range slices.Concat(directPaths(), quotaPaths(), httpPaths(), bodyPaths(), operatingPaths(), packagePaths(), modulePaths()) {
 		if selected(p.name) {
 			r := p.time()
 			t.row(p.name, nanoseconds(r.ns), fmt.Sprintf("%.0f", r.allocs), fmt.Sprintf("%.0f", r.bytes))

@@ -52,6 +52,14 @@ func httpPaths() []path {
 	proxy := ratelimit.WithTrustedProxies(netip.MustParsePrefix("10.0.0.0/8"))
 	return []path{
 		serving("`PerIP`", handler, nil),
+		{"`PerIP`, 6,000 a minute, 1,000 clients", func() op {
+			h, w, r := ratelimit.PerIP(ratelimit.PerMinute(6000))(handler), newWriter(), httptest.NewRequest(http.MethodGet, "/", nil)
+			peers := addresses(1000)
+			for i := range peers {
+				peers[i] += ":443"
+			}
+			return cycle(func(peer string) bool { r.RemoteAddr = peer; return w.serve(h, r) == http.StatusOK }, peers, true)
+		}},
 		serving("`PerIP`, the handler sets a header", setsHeader, nil),
 		serving("`PerIP`, with metrics", handler, nil, metrics.Register(prometheus.NewRegistry())),
 		serving("`PerIP`, a request with a browser's headers", handler, fromBrowser),

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 
 	statuspb "google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/grpc"
@@ -13,6 +14,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/ratelimit/ratelimit"
 )
 
 // A reply is the ResponseWriter that limiters answer a call through. Their answer to
@@ -92,18 +95,37 @@ func (r *reply) setTrailer(ctx context.Context, err error) {
 // addHeaders adds h to md. It leaves out what gRPC does not allow in metadata, which a
 // user's own header style may have set, because a client would fail the call for it.
 func addHeaders(md metadata.MD, h http.Header) {
+	copies := make([]string, 0, len(h)) // a limiter changes its values in place
 	for name, values := range h {
-		name = strings.ToLower(name)
-		if len(values) > 0 && isName(name) && !slices.ContainsFunc(values, isUnprintable) {
-			md[name] = slices.Clone(values) // a limiter changes its values in place
+		if name = metadataName(name); name != "" && len(values) > 0 && !slices.ContainsFunc(values, isUnprintable) {
+			copies = append(copies, values...)
+			md[name] = slices.Clip(copies[len(copies)-len(values):])
 		}
 	}
 }
 
-func isName(name string) bool {
-	return name != "" && !strings.ContainsFunc(name, func(c rune) bool {
-		return (c < 'a' || c > 'z') && (c < '0' || c > '9') && c != '-' && c != '_' && c != '.'
-	})
+// defaultNames has the name in metadata of each header of the default style.
+var defaultNames = sync.OnceValue(func() map[string]string {
+	names := map[string]string{}
+	for _, name := range ratelimit.New().HeaderNames() {
+		names[name] = strings.ToLower(name)
+	}
+	return names
+})
+
+// metadataName returns the name of a header in metadata, or "" if gRPC does not allow it.
+func metadataName(header string) string {
+	if name, known := defaultNames()[header]; known {
+		return name
+	}
+	if name := strings.ToLower(header); !strings.ContainsFunc(name, isOutsideNames) {
+		return name
+	}
+	return ""
+}
+
+func isOutsideNames(c rune) bool {
+	return (c < 'a' || c > 'z') && (c < '0' || c > '9') && c != '-' && c != '_' && c != '.'
 }
 
 func isUnprintable(value string) bool {

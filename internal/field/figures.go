@@ -1,9 +1,6 @@
 package field
 
-import (
-	"net/http"
-	"strconv"
-)
+import "net/http"
 
 // Names are the names of three headers that give one bucket's limit, remaining tokens and reset.
 type Names [3]string
@@ -23,14 +20,4 @@ func (names Names) Values(h http.Header, back int) (values [3]string) {
 		}
 	}
 	return values
-}
-
-// Integers returns the texts of three numbers, with one allocation for them all.
-func Integers(a, b, c int64) (string, string, string) {
-	text := strconv.AppendInt(make([]byte, 0, 64), a, 10)
-	i := len(text)
-	text = strconv.AppendInt(text, b, 10)
-	j := len(text)
-	all := string(strconv.AppendInt(text, c, 10))
-	return all[:i], all[i:j], all[j:]
 }

@@ -14,7 +14,12 @@ import (
 type Map[V any] struct {
 	seed  maphash.Seed
 	slots []slot[V]
-	keys  []string
+	all   []entry[V]
+}
+
+type entry[V any] struct {
+	key   string
+	value *V
 }
 
 type slot[V any] struct {
@@ -24,13 +29,13 @@ type slot[V any] struct {
 
 // New returns a map with room for n keys.
 func New[V any](n int) *Map[V] {
-	return &Map[V]{seed: maphash.MakeSeed(), slots: make([]slot[V], 2*n+1), keys: make([]string, 0, n)}
+	return &Map[V]{seed: maphash.MakeSeed(), slots: make([]slot[V], 2*n+1), all: make([]entry[V], 0, n)}
 }
 
 // Add adds a key that m has room for and does not have, with a value that is not nil.
 func (m *Map[V]) Add(key string, value *V) {
 	sl, hash := m.find(key)
-	*sl, m.keys = slot[V]{hash, value}, append(m.keys, key)
+	*sl, m.all = slot[V]{hash, value}, append(m.all, entry[V]{key, value})
 }
 
 // Get returns the value of a key, or nil.
@@ -60,13 +65,16 @@ func (m *Map[V]) Len() int {
 	if m == nil {
 		return 0
 	}
-	return len(m.keys)
+	return len(m.all)
 }
 
 // All yields each key of m and its value.
 func (m *Map[V]) All() iter.Seq2[string, *V] {
 	return func(yield func(string, *V) bool) {
-		for i := 0; i < m.Len() && yield(m.keys[i], m.Get(m.keys[i])); i++ {
+		for i := range m.Len() {
+			if !yield(m.all[i].key, m.all[i].value) {
+				return
+			}
 		}
 	}
 }

@@ -162,5 +162,5 @@ func (s *Style) describe(v *values, r *Result) {
 
 func (v *values) setDefault(limit string, remaining, reset, unix int64) {
 	v[limitValue] = limit
-	v[remainingValue], v[resetValue], v[timeValue] = field.Integers(remaining, reset, unix)
+	v[remainingValue], v[resetValue], v[timeValue] = field.Figures(remaining, reset, unix)
 }

@@ -1,0 +1,42 @@
+package field
+
+import (
+	"strconv"
+	"sync/atomic"
+)
+
+// Figures returns the texts of the remaining tokens, of the seconds until a reset, and of that
+// as a Unix time. For most limits it does not allocate, and otherwise once for them all.
+func Figures(remaining, reset, unix int64) (string, string, string) {
+	if uint64(remaining) < uint64(len(smallNumbers)) && uint64(reset) < uint64(len(nearTimes)) {
+		return kept(&smallNumbers[remaining], remaining), kept(&smallNumbers[reset], reset),
+			kept(&nearTimes[uint64(unix)%uint64(len(nearTimes))], unix)
+	}
+	text := strconv.AppendInt(make([]byte, 0, 64), remaining, 10)
+	i := len(text)
+	text = strconv.AppendInt(text, reset, 10)
+	j := len(text)
+	all := string(strconv.AppendInt(text, unix, 10))
+	return all[:i], all[i:j], all[j:]
+}
+
+// These keep the texts that response after response has.
+var (
+	smallNumbers [10_001]atomic.Pointer[number]
+	nearTimes    [128]atomic.Pointer[number] // the Unix times of the next two minutes
+)
+
+type number struct {
+	value int64
+	text  string
+}
+
+// kept returns the text of value, and leaves it in place for the next call.
+func kept(place *atomic.Pointer[number], value int64) string {
+	n := place.Load()
+	if n == nil || n.value != value {
+		n = &number{value, itoa(value)}
+		place.Store(n)
+	}
+	return n.text
+}
