@@ -299,3 +299,26 @@ func TestMistakesInSetUpAreExplained(t *testing.T) {
 	assert.PanicsWithValue(t, advice, func() { limitfile.Watch(t.Context(), nil, "limits.yaml") })
 	assert.ErrorContains(t, limitfile.Load(ratelimit.New(), "testdata/limits.yaml"), "declare the buckets before loading")
 }
+
+func FuzzAFileAppliesWholeOrNotAtAll(f *testing.F) {
+	for _, text := range []string{
+		goodYAML, goodJSON, inUTF16(binary.LittleEndian, goodYAML), "# limits\n---\nopen: 4 at once\n...\n",
+		"open: {limit: &l 40/min, overrides: &o {007: unlimited}}\nplayback: {limit: *l, overrides: *o}",
+	} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		p := newProgram(t)
+		require.NoError(t, p.load(goodYAML))
+		if err := p.load(text); err != nil {
+			require.Equal(t, goodLimits, p.limits())
+			require.Equal(t, ratelimit.Unlimited, p.open.BaseLimit())
+			require.Contains(t, err.Error(), p.path)
+			return
+		}
+		fresh := newProgram(t)
+		require.NoError(t, fresh.load(text))
+		require.Equal(t, fresh.limits(), p.limits(), "nothing is left of the earlier file")
+		require.Equal(t, fresh.playback.Overrides(), p.playback.Overrides())
+	})
+}
