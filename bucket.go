@@ -118,13 +118,13 @@ func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket
 	}
 
 	l.mu.Lock()
-	taken := l.names[name]
+	taken := l.byOwner[b.owner] != nil
 	if !taken {
 		b.engine.Index, b.bit = len(l.buckets), 1<<(len(l.buckets)%64)
 		if l.server != nil {
 			l.server.Declare(s.shared)
 		}
-		l.names[name], l.buckets = true, append(l.buckets, b)
+		l.byOwner[b.owner], l.buckets = b, append(l.buckets, b)
 	}
 	l.mu.Unlock()
 	need(!taken, "bucket %q is declared twice: keep the first *Bucket, or choose another name", name)

@@ -2,6 +2,7 @@ package ratelimit_test
 
 import (
 	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"strings"
 	"testing"
@@ -287,4 +288,40 @@ func TestAHandlerCanOmitTheHeaders(t *testing.T) {
 			assert.Greater(t, len(fetch(t, srv, request("GET /", "")).limits()), 1, "the 429, behind %s", name)
 		}
 	}
+}
+
+func TestAPolicyOfManyLimitsStaysReadableAndNamesTheReportedOne(t *testing.T) {
+	for style, reported := range map[ratelimit.HeaderStyle]string{
+		ratelimit.HeadersDefault: `, 2;w=86400;burst=2;name="b"`,
+		ratelimit.HeadersIETF:    `, "b-32";q=2;w=86400`,
+	} {
+		l := ratelimit.New(ratelimit.WithHeaders(style))
+		b := l.Bucket("b", ratelimit.PerDay(1))
+		w := httptest.NewRecorder()
+		l.Middleware()(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			for count := 1000; count >= 2; count-- {
+				l.Admit(w, r, b.For(strconv.Itoa(count)).Under(ratelimit.PerDay(count)))
+			}
+		})).ServeHTTP(w, request("GET /", ""))
+		policy := w.Header().Get("RateLimit-Policy")
+		assert.Len(t, strings.Split(policy, ", "), 32)
+		assert.True(t, strings.HasSuffix(policy, reported), policy)
+	}
+}
+
+func TestAStyleOfTheUsersOwnLeavesTheCacheControlOfARefusalAlone(t *testing.T) {
+	style := ratelimit.WithHeaderFunc(func(h http.Header, d ratelimit.Decision) { h.Set("Left", strconv.Itoa(d.Remaining)) })
+	cached := ratelimit.WithRefusal(func(w http.ResponseWriter, _ *http.Request, _ ratelimit.Decision) {
+		w.Header().Set("Cache-Control", "max-age=1")
+	})
+	refused := func(opts ...ratelimit.Option) string {
+		l := ratelimit.New(opts...)
+		w := httptest.NewRecorder()
+		l.CountUnauthorized(l.Bucket("b", ratelimit.PerDay(0)).By(l.ClientIP))(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusUnauthorized)
+		})).ServeHTTP(w, request("GET /", ""))
+		return w.Header().Get("Cache-Control")
+	}
+	assert.Equal(t, "no-store", refused(style))
+	assert.Equal(t, "max-age=1", refused(style, cached))
 }

@@ -30,9 +30,9 @@ type Limiter struct {
 	stored    atomic.Pointer[storedBook]    // see book
 	observing atomic.Pointer[[]func(Event)] // nil if there is no observer
 
-	mu      sync.Mutex // guards buckets and names, and is held to add an observer
+	mu      sync.Mutex // guards buckets and byOwner, and is held to add an observer
 	buckets []*Bucket
-	names   map[string]bool
+	byOwner map[string]*Bucket
 
 	countsAttempts atomic.Bool // CountAttempts is in use, so a context may hold an attempt
 	countsPlaces   atomic.Bool // some bucket is for calls in flight
@@ -79,7 +79,7 @@ func New(opts ...Option) *Limiter {
 	need(s.proxies.header == "" || s.proxies.trustsAny(),
 		"WithForwardedHeader(%q): the header is read only from a trusted proxy: add WithTrustedProxies or WithTrustedSocket", s.proxies.header)
 	s.proxies.header = cmp.Or(s.proxies.header, "X-Forwarded-For")
-	l := &Limiter{settings: s, names: map[string]bool{}}
+	l := &Limiter{settings: s, byOwner: map[string]*Bucket{}}
 	l.proxyWatch.init(l.proxies.header)
 	l.engine.Init(l.maxKeys)
 	if l.engine.After = time.After; l.clock != nil {

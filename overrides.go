@@ -96,10 +96,10 @@ func (l *Limiter) book() *storedBook {
 			to = l.server.Link()
 		}
 		l.stored.CompareAndSwap(nil, override.New(to, l.Now, func(owner string, set *storedSet) {
-			for _, b := range l.Buckets() {
-				if b.owner == owner {
-					b.follow(set)
-				}
+			l.mu.Lock()
+			b := l.byOwner[owner]
+			if l.mu.Unlock(); b != nil {
+				b.follow(set)
 			}
 		}))
 	}

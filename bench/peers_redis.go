@@ -54,26 +54,36 @@ var redisEntrants = []redisEntrant{
 		l := ulule.New(must(ululeredis.NewStore(client)), ulule.Rate{Period: period, Limit: int64(count)})
 		return c.eachBucket(func(key string) bool { return !must(l.Get(ctx, key)).Reached }), func() { ok(client.Close()) }
 	}},
-	// This is no library, but the least that one could do on a client that pipelines by itself.
-	{"counter on rueidis", func(c redisContest, addr string) (func(string) bool, func()) {
-		client := must(rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{addr}}))
-		script := rueidis.NewLuaScript(`local n = redis.call('INCR', KEYS[1])
-if n == 1 then redis.call('PEXPIRE', KEYS[1], ARGV[1]) end
-return n`)
-		count, period := c.limit()
-		args := []string{strconv.FormatInt(period.Milliseconds(), 10)}
-		return c.eachBucket(func(key string) bool {
-			return must(script.Exec(ctx, client, []string{key}, args).AsInt64()) <= int64(count)
-		}), client.Close
-	}},
 }
+
+// bareCounter is no library, but the least that one could do on a client that pipelines by itself.
+// It sends the increments of several buckets together.
+var bareCounter = redisEntrant{"counter on rueidis", func(c redisContest, addr string) (func(string) bool, func()) {
+	client := must(rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{addr}}))
+	const source = `local n = redis.call('INCR', KEYS[1])
+if n == 1 then redis.call('PEXPIRE', KEYS[1], ARGV[1]) end
+return n`
+	count, period := c.limit()
+	args := []string{strconv.FormatInt(period.Milliseconds(), 10)}
+	sha, most := must(client.Do(ctx, client.B().ScriptLoad().Script(source).Build()).ToString()), int64(count)
+	increment := func(key string) rueidis.Completed {
+		return client.B().Evalsha().Sha1(sha).Numkeys(1).Key(key).Arg(args...).Build()
+	}
+	return func(key string) bool {
+		if c.buckets == 1 {
+			return must(client.Do(ctx, increment("a:"+key)).AsInt64()) <= most
+		}
+		replies := client.DoMulti(ctx, increment("a:"+key), increment("b:"+key), increment("c:"+key))
+		return max(must(replies[0].AsInt64()), must(replies[1].AsInt64()), must(replies[2].AsInt64())) <= most
+	}, client.Close
+}}
 
 // roomyClient returns a client on which no caller waits for a connection.
 func (c redisContest) roomyClient(addr string) *redis.Client {
 	return redis.NewClient(&redis.Options{Addr: addr, PoolSize: max(c.callers, 64)})
 }
 
-// eachBucket makes a call for each of the row's buckets, as no peer has chains.
+// eachBucket makes a call for each of the row's buckets, as none of these libraries has chains.
 func (c redisContest) eachBucket(take func(key string) bool) func(string) bool {
 	return func(key string) bool {
 		for _, bucket := range []string{"a:", "b:", "c:"}[:c.buckets] {

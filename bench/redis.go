@@ -3,6 +3,7 @@ package main
 import (
 	"net"
 	"os/exec"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -39,7 +40,7 @@ func (c redisContest) limit() (int, time.Duration) {
 
 func (c redisContest) subjects(addr string) (subjects []subject) {
 	keys := addresses(c.keys)
-	for _, entrant := range redisEntrants {
+	for _, entrant := range append(slices.Clone(redisEntrants), bareCounter) {
 		subjects = append(subjects, func() (func() op, func()) {
 			admin := redis.NewClient(&redis.Options{Addr: addr})
 			defer admin.Close()
@@ -86,7 +87,7 @@ func startListener(addr string, cmd *exec.Cmd) (stop func()) {
 }
 
 func redisTable(selected func(string) bool) string {
-	t := newTable("Work", "ratelimit", "p50, p99", "Fastest peer", "Its p50, p99", "Ratio", "Ratio on 2 cores")
+	t := newTable("Work", "ratelimit", "p50, p99", "Fastest peer", "Its p50, p99", "Ratio", "Ratio on 2 cores", "Ratio to a bare counter")
 	for _, c := range redisContests {
 		if selected(c.name) {
 			c.run(t)
@@ -112,8 +113,9 @@ func (c redisContest) run(t *table) {
 	if p.procs = 2; !*alone {
 		two = race(c.name, p, c.subjects(addr)...)
 	}
-	name, peer := fastest(names, one)
-	_, peerOnTwo := fastest(names, two)
+	libraries := min(len(names), len(one))
+	name, peer := fastest(names, one[:libraries])
+	_, peerOnTwo := fastest(names, two[:libraries])
 	t.row(c.name, perSecond(1e9/one[0].ns), one[0].waits(), perSecond(1e9/peer.ns)+" ("+name+")", peer.waits(),
-		chart(c.name, peer.ns/one[0].ns), times(peerOnTwo.ns/two[0].ns))
+		chart(c.name, peer.ns/one[0].ns), times(peerOnTwo.ns/two[0].ns), times(one[len(one)-1].ns/one[0].ns))
 }

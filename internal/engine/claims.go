@@ -85,6 +85,9 @@ func (s *Step) saveClaim(op Op, now *rule.Time) {
 		}
 	case op == Reset:
 		for _, c := range stripe.byNumber {
+			if stripe.taken[s.Hash] == 0 {
+				break
+			}
 			if c.hash == s.Hash {
 				stripe.giveBack(c, c.Places)
 			}

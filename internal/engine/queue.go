@@ -154,6 +154,7 @@ type question struct {
 
 func (q *question) add(p *place, now int64) {
 	s := p.step.Request()
+	s.Waited = true
 	s.Limit, s.Hold, s.Ahead = q.line.limit, max(p.turn-now, 0), q.line.aheadOf(&s)-p.share
 	if q.leads {
 		s.Ahead = q.line.aheadOf(&s) - q.queue.tokens

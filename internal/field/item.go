@@ -70,6 +70,12 @@ func With(list, item string) string {
 	return list + ", " + item
 }
 
+// IsNearlyTooLong reports whether [Items] may have room for only one more item in list.
+func IsNearlyTooLong(list string) bool {
+	const shortItem, longItem = 8, 256
+	return len(list) > shortItem*maxItems && (len(list) > maxLineLength-2*longItem || strings.Count(list, ",")+2 >= maxItems)
+}
+
 // Items yields the items in the lines of a header, and whether each is well formed.
 // A list that is too long ends in an item that is not.
 func Items(lines []string) iter.Seq2[Item, bool] {

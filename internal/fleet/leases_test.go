@@ -249,3 +249,30 @@ func TestThePlacesOfAnOutageAreStoredBeforeTheirKeysNextCall(t *testing.T) {
 		assert.Zero(r, round())
 	})
 }
+
+func TestOfHeldCallsThatArriveTogetherOnlyTheFirstIsListed(t *testing.T) {
+	onRig(t, func(r *rig) {
+		var longest atomic.Int64
+		l := r.serverOn(func(ctx context.Context, keys []string, write change) error {
+			return r.update(ctx, keys, func(now time.Time, values [][]byte) []ratelimit.Write {
+				for i, key := range keys {
+					if strings.Contains(key, "}=") {
+						longest.Store(max(longest.Load(), int64(len(values[i]))))
+					}
+				}
+				return write(now, values)
+			})
+		})
+		place := l.Bucket("b", ratelimit.AtOnce(1)).For("k")
+		first, err := l.Take(r.Context(), place)
+		require.NoError(r, err)
+		r.delay.Store(int64(ms))
+		var wg sync.WaitGroup
+		for range 100 {
+			wg.Go(func() { _, _ = l.Take(r.Context(), place.HoldUpTo(100*ms)) })
+		}
+		wg.Wait()
+		require.NoError(r, l.Release(r.Context(), first))
+		assert.EqualValues(r, 9+2*24, longest.Load(), "a head, the lease of the call in flight, and one that waits")
+	})
+}

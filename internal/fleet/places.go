@@ -13,7 +13,8 @@ import (
 // is what calls and renewals do to that list, and leases.go says when a server renews.
 
 // The first held call of each server is listed too, so that servers get free places in
-// turn. Its entry lasts for waitLife, and it renews that as it asks again.
+// turn. Calls that arrive together could each take themselves for the first, so a call is listed
+// only when it asks again. Its entry lasts for waitLife, and it renews that as it goes on asking.
 const waitLife = int64(time.Second)
 
 // loadPlaces sets the level of s from the stored value of its key.
@@ -40,7 +41,7 @@ func (c *call) savePlaces(i int, s *engine.Step, values link.Values) {
 		all.Set(rule.Lease{Claim: claim, Places: s.Taken, Until: now + min(s.Life(), rule.LeaseLife)})
 	case s.Outcome != engine.Queued:
 		all.Set(rule.Lease{Claim: claim})
-	case !s.Sheds && c.steps[i].Ahead == 0 && s.Ahead == awaited && lease.Until-now < waitLife*3/4:
+	case c.steps[i].Waited && !s.Sheds && c.steps[i].Ahead == 0 && s.Ahead == awaited && lease.Until-now < waitLife*3/4:
 		all.Set(rule.Lease{Claim: claim, Places: -s.Cost, Until: now + waitLife})
 	}
 	if all.Changed {

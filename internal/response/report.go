@@ -31,6 +31,7 @@ type Report struct {
 	refused   bool          // it refused
 	written   bool          // the header map has the headers
 	withdrawn bool          // a limiter of another style has refused, and speaks alone
+	fullAt    int32         // the length of the policy when it became full, or 0; see List
 
 	// again is the time until the calls that were admitted have room once more. A
 	// later refusal does not undo those calls, so its wait must cover this.
@@ -44,14 +45,17 @@ func AsClose(left int64, reset time.Duration, otherLeft int64, otherReset time.D
 	return left < otherLeft || left == otherLeft && (reset >= otherReset || field.Seconds(reset) == field.Seconds(otherReset))
 }
 
-// List adds a limit that a call reached to RateLimit-Policy.
+// List adds a limit that a call reached to RateLimit-Policy. A list that grows too long
+// for clients and proxies ends there, and then only the reported limit follows it.
 func (r *Report) List(h http.Header, l *Limit) {
 	style := r.by.Style
 	if !r.started && r.values[policyValue] == "" && len(h) > 0 && h[style.mergeKey()] != nil {
 		r.absorb(h, false) // from a limiter further out, whose report is out of reach
 	}
-	if style.hasPolicy() {
-		r.values[policyValue], _ = l.listedAfter(r.values[policyValue])
+	if policy := &r.values[policyValue]; style.hasPolicy() && r.fullAt == 0 {
+		if *policy, _ = l.listedAfter(*policy); field.IsNearlyTooLong(*policy) {
+			r.fullAt = int32(len(*policy))
+		}
 	}
 }
 
@@ -88,6 +92,9 @@ func (r *Report) Add(h http.Header, call *Result) (reported bool) {
 	reset := call.UntilFull
 	if reported = !r.started || call.Refused || !r.refused && AsClose(call.Remaining, reset, r.remaining, r.reset); reported {
 		r.remaining, r.reset, r.started, r.refused = call.Remaining, reset, true, call.Refused
+		if r.fullAt > 0 {
+			r.values[policyValue], _ = call.Limit.listedAfter(r.values[policyValue][:r.fullAt])
+		}
 		style.describe(&r.values, call)
 	}
 	if !r.written {
@@ -120,10 +127,10 @@ func (r *Report) SetCustom(h http.Header, source Source) {
 	}
 	r.erase(h)
 	r.custom = &custom{source, http.Header{}}
-	if source.SetHeaders(r.custom.headers); r.refused {
-		NoStore(r.custom.headers)
+	source.SetHeaders(r.custom.headers)
+	if r.write(h); r.refused {
+		NoStore(h) // whatever source has set
 	}
-	r.write(h)
 }
 
 func (r *Report) write(h http.Header) {
