@@ -209,6 +209,19 @@ func TestWhichDrawsASuccessGivesBack(t *testing.T) {
 	}
 }
 
+func TestASuccessGivesBackEveryDrawOfALongChain(t *testing.T) {
+	g := newRig(t)
+	b := g.Bucket("b", ratelimit.PerHour(10))
+	draws := []ratelimit.Draw{b.For("1"), b.For("2"), b.For("3"), b.For("4"), b.For("5")}
+	get(g.CountAttempts()(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		assert.True(t, g.Admit(w, r, draws...))
+		succeeding(w, r)
+	})))
+	for i, draw := range draws {
+		assert.Equal(t, 10, g.left(draw), "draw %d", i)
+	}
+}
+
 func TestASuccessLeavesOtherLimitersAndThePolicyCharged(t *testing.T) {
 	a := newAPI(t)
 	other := a.another()

@@ -270,6 +270,29 @@ func TestNoCacheMayStoreAnAnswerOfOurs(t *testing.T) {
 	assert.Empty(t, get(g.limiting("open", ratelimit.PerDay(1))(ok)).header["Cache-Control"])
 }
 
+func TestAUsersOwnStyleCannotMakeARefusalCacheable(t *testing.T) {
+	g := newRig(t, ratelimit.WithHeaderFunc(func(h http.Header, _ ratelimit.Decision) {
+		h.Set("Cache-Control", "max-age=300")
+		h.Set("Expires", "Fri, 01 Jan 2100 00:00:00 GMT")
+	}))
+	h := g.limiting("b", ratelimit.PerDay(1))(ok)
+	assert.Equal(t, "max-age=300", get(h).header.Get("Cache-Control"))
+	refusal := get(h).header
+	assert.Equal(t, []string{"no-store"}, refusal["Cache-Control"])
+	assert.Empty(t, refusal["Expires"])
+}
+
+func TestARefusalThatAddsToCacheControlKeepsItsWait(t *testing.T) {
+	g := newRig(t, ratelimit.WithRefusal(func(w http.ResponseWriter, _ *http.Request, _ ratelimit.Decision) {
+		w.Header().Add("Cache-Control", "private")
+	}))
+	h := g.limiting("b", ratelimit.PerMinute(1))(ok)
+	get(h)
+	refusal := get(h).header
+	assert.Equal(t, []string{"no-store", "private"}, refusal["Cache-Control"])
+	assert.Equal(t, []string{"60"}, refusal["Retry-After"])
+}
+
 func TestAHandlerCanOmitTheHeaders(t *testing.T) {
 	own := ratelimit.WithHeaderFunc(func(h http.Header, _ ratelimit.Decision) { h.Set("My-Ratelimit", "1") })
 	for name, between := range layers(t) {

@@ -40,7 +40,7 @@ var spellings = map[ratelimit.Limit][]string{ // the first is the one that is pr
 		"9/month from 2027-01-31T09:30:00-05:00 in America/New_York", "9/month in america/new_york from 2027-01-31 09:30", "9/month from 2027-01-31 14:30:00 Z in America/New_York",
 	},
 	ratelimit.PerMonth(9).From(time.Date(2027, 1, 15, 0, 0, 0, 0, time.UTC)): {"9/month from 2027-01-15T00:00:00Z", "9/month from 2027-01-15"},
-	ratelimit.Per(5, 15*time.Minute).SlidingWindow():                         {"5/15min sliding window", "5 per 15 minutes, Sliding"},
+	ratelimit.Per(5, 15*time.Minute).SlidingWindow():                         {"5/15min sliding window", "5 per 15 minutes, Sliding", "5/15min,sliding", "5/15min;sliding"},
 	ratelimit.PerWeek(5).SlidingWindow():                                     {"5/7day sliding window", "5/week sliding-window"},
 	ratelimit.AtOnce(4000):                                                   {"4000 at once", "4,000 In Flight", "4000 concurrent"},
 	ratelimit.PerSecond(0):                                                   {"0/s"},

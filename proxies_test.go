@@ -114,6 +114,12 @@ func TestAHundredClientsOnOneKeyAreLoggedWithWhatToWrite(t *testing.T) {
 	}
 }
 
+func TestACrowdIsSeenWhenEachProxyAddsAHeaderLineOfItsOwn(t *testing.T) {
+	g := newRig(t, ratelimit.WithTrustedProxies(ratelimit.PrivateRanges()...))
+	g.crowd(platform{"HAProxy", "10.1.2.3:1", []string{"X-Forwarded-For: CLIENT", "X-Forwarded-For: 203.0.113.10"}}, 100)
+	assert.Contains(t, g.log.String(), "many clients share one count")
+}
+
 func TestARightSetUpLogsNothing(t *testing.T) {
 	g := newRig(t, ratelimit.WithTrustedProxies(ratelimit.GoogleRanges(netip.MustParseAddr("203.0.113.10"))...))
 	for _, p := range []platform{aws, google, cloudRun, fly, ingress} {

@@ -262,6 +262,7 @@ func TestARequestThatMayNotChangeAnythingDoesNot(t *testing.T) {
 			{200, "GET", reset, "", nil},
 			{405, "PUT", reset, "", nil},
 			{403, "GET", "", "", []string{"Staff", "no"}},
+			{403, "HEAD", "", "", []string{"Staff", "no"}},
 			{403, "POST", reset, "", []string{"Staff", "no"}},
 			{403, "POST", reset, "", []string{"Sec-Fetch-Site", "same-site"}},
 			{403, "POST", reset, "", []string{"Origin", "https://other.example"}},

@@ -89,6 +89,14 @@ func TestFiguresGoInTrailersInTheLimitersStyle(t *testing.T) {
 	}
 }
 
+func TestEveryValueOfAHeaderGoesInTheTrailers(t *testing.T) {
+	l, _ := newLimiter(ratelimit.WithHeaderFunc(func(h http.Header, _ ratelimit.Decision) {
+		h["Ratelimit-A"], h["Ratelimit-B"] = []string{"1", "2"}, []string{"3", "4"}
+	}))
+	conn := dial(t, serveGRPC(t, succeed, intercept(l, l.Bucket("calls", ratelimit.PerMinute(10)).By(everyone))...))
+	assert.Equal(t, map[string]string{"ratelimit-a": "1 | 2", "ratelimit-b": "3 | 4"}, check(t.Context(), conn).trailers)
+}
+
 func TestRulesGoByMethodAndMetadata(t *testing.T) {
 	l, _ := newLimiter()
 	tenant := func(r *http.Request) string { return r.Header.Get("X-Tenant") }

@@ -192,6 +192,16 @@ func TestALoanIsNotSpentAfterHalfASecond(t *testing.T) {
 	})
 }
 
+func TestALoanIsNotSpentUnderALoweredLimit(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, connect func() *redisstore.Store) {
+		s := newServer(t, connect())
+		b := s.Bucket("b", slowly(32_000), ratelimit.Batched())
+		require.Equal(t, 100, s.passing(100, b.For("k")))
+		require.NoError(t, b.SetLimit(slowly(100)))
+		assert.Zero(t, s.passing(5, b.For("k")))
+	})
+}
+
 func TestNoLoanIsMadeNearEmptyOrNearAThreshold(t *testing.T) {
 	for used, share := range map[int]float64{7800: 0, 6200: 0.2} {
 		onFleet(t, 1, slowly(8000), func(t *testing.T, f *fleet) {

@@ -3,11 +3,14 @@ package redisstore_test
 import (
 	"bytes"
 	"context"
+	"encoding"
 	"fmt"
+	"io"
 	"log/slog"
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -479,4 +482,45 @@ func TestAClusterThatWasCutOffIsSoonBackInUse(t *testing.T) {
 		mend()
 	}
 	assert.Less(t, s.backAfter(k), backWithin)
+}
+
+// A detour fails the calls of the script that decides counts while it is armed, and keeps the first for the test to deliver.
+type detour struct {
+	tap
+	armed atomic.Bool
+	kept  atomic.Pointer[[]any]
+}
+
+func (d *detour) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if cmd.Name() != "evalsha" || cmd.Args()[1] != redisstore.CountSHA || !d.armed.Load() {
+			return next(ctx, cmd)
+		}
+		args := slices.Clone(cmd.Args())
+		for i, arg := range args {
+			if m, ok := arg.(encoding.BinaryMarshaler); ok { // from then on the store takes the call to be sent
+				args[i], _ = m.MarshalBinary()
+			}
+		}
+		d.kept.CompareAndSwap(nil, &args)
+		cmd.SetErr(io.EOF)
+		return cmd.Err()
+	}
+}
+
+func TestACallThatReachesRedisAfterItsWriteBackIsNotChargedAgain(t *testing.T) {
+	srv := redistest.Start(t, servertest.Redis)
+	client, late := srv.Client(), new(detour)
+	client.AddHook(late)
+	s := newServer(t, redisstore.New(client, hasty))
+	k := s.Bucket("b", slowly(10)).For("k")
+	s.take(k)
+	late.armed.Store(true)
+	s.take(k)
+	late.armed.Store(false)
+	other := newServer(t, redisstore.New(srv.Client(), patient))
+	same := other.Bucket("b", slowly(10)).For("k")
+	servertest.Await(t, "the write-back", func() bool { return other.left(same) == 8 })
+	srv.Do(*late.kept.Load()...)
+	assert.Equal(t, 8, other.left(same))
 }

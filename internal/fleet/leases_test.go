@@ -250,6 +250,25 @@ func TestThePlacesOfAnOutageAreStoredBeforeTheirKeysNextCall(t *testing.T) {
 	})
 }
 
+func TestARenewalThatARefundOvertakesLeavesThePlaceFree(t *testing.T) {
+	for i := range 8 { // the refund can overtake only if its first key has another lane
+		onRig(t, func(r *rig) {
+			all := r.members(2, ratelimit.AtOnce(1))
+			a, b := all[0], all[1]
+			other := a.limiter.Bucket("other", ratelimit.PerDay(9)).For(strconv.Itoa(i))
+			d, err := a.limiter.Take(r.Context(), other, a.k)
+			require.NoError(r, err)
+			time.Sleep(7*time.Second - ms)
+			r.delay.Store(int64(400 * ms))
+			time.Sleep(2 * ms) // the renewal is on its way
+			r.delay.Store(0)
+			require.NoError(r, a.limiter.Refund(r.Context(), d, other, a.k))
+			time.Sleep(time.Second)
+			assert.Zero(r, b.used(b.k))
+		})
+	}
+}
+
 func TestOfHeldCallsThatArriveTogetherOnlyTheFirstIsListed(t *testing.T) {
 	onRig(t, func(r *rig) {
 		var longest atomic.Int64

@@ -84,3 +84,17 @@ func TestALockoutHoldsThroughAnOutageAndOneThatBeganThereIsStored(t *testing.T) 
 		assert.Equal(r, 4*time.Minute, c.take(c.k).RetryAfter)
 	})
 }
+
+func TestABreachFromAnOutageDoesNotForgiveThoseInTheStore(t *testing.T) {
+	onRig(t, func(r *rig) {
+		all := r.members(2, ratelimit.PerSecond(1), ratelimit.Lockout(time.Minute, time.Hour))
+		a, b := all[0], all[1]
+		breach := func(m *member) time.Duration { m.take(m.k); return m.take(m.k).RetryAfter }
+		a.cutOff.Store(true)
+		time.Sleep(breach(b))
+		assert.Equal(r, []time.Duration{time.Minute, 2 * time.Minute}, []time.Duration{breach(a), breach(b)})
+		a.cutOff.Store(false)
+		time.Sleep(2 * time.Minute)
+		assert.Equal(r, 4*time.Minute, breach(b))
+	})
+}

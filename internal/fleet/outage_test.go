@@ -452,3 +452,28 @@ func TestAServerThatYieldsKeepsToItsOwnBurstAndStopsWhenTheDeployEnds(t *testing
 		}
 	})
 }
+
+func TestARefundWhoseReplyIsLostInAnOutageIsNotRepeated(t *testing.T) {
+	onRig(t, func(r *rig) {
+		var lose atomic.Bool
+		r.last = r.serverOn(func(ctx context.Context, keys []string, change change) error {
+			err := r.update(ctx, keys, change)
+			if lose.CompareAndSwap(true, false) {
+				r.down.Store(true)
+				return errRefused
+			}
+			return err
+		})
+		limit := ratelimit.PerMonth(100)
+		k := r.last.Bucket("b", limit).For("k")
+		r.take(k.Cost(30))
+		d := r.take(k.Cost(10))
+		time.Sleep(ms)
+		lose.Store(true)
+		r.refund(d, k.Cost(10))
+		require.True(r, r.down.Load())
+		r.mend()
+		time.Sleep(5 * time.Second)
+		assert.Equal(r, 30, r.stored(limit, "k"))
+	})
+}

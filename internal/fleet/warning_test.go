@@ -63,3 +63,14 @@ func TestAHeldCallThatGivesUpWarnsOnlyIfOthersKeepTheKeyAtTheMark(t *testing.T) 
 		})
 	}
 }
+
+func TestAShareOfALimitWarnsInAnOutage(t *testing.T) {
+	onRig(t, func(r *rig) {
+		m := r.members(4, ratelimit.PerMonth(100), ratelimit.WarnAt(0.5))[0]
+		r.down.Store(true)
+		m.passing(12, m.k)
+		assert.Zero(r, r.events[ratelimit.EventNearLimit].Load())
+		m.passing(1, m.k) // the 13th of its 25
+		assert.EqualValues(r, 1, r.events[ratelimit.EventNearLimit].Load())
+	})
+}
