@@ -247,12 +247,13 @@ func TestAValueOfANewKindThatMakesNoSenseCountsAsNone(t *testing.T) {
 		spoil := func(what string, write func(key string)) {
 			require.NoError(t, s.Reset(t.Context(), k))
 			for _, key := range keys {
-				srv.Do("del", key)
 				write(key)
 			}
 			assert.Equal(t, 2, s.passing(3, k), "%s: %s", b.Name(), what)
 		}
-		spoil("a list", func(key string) { srv.Do("lpush", key, "x") })
+		spoil("a list", func(key string) { // in one step, as a renewal may be writing the key
+			srv.Do("eval", "redis.call('del', KEYS[1]) return redis.call('lpush', KEYS[1], 'x')", "1", key)
+		})
 		for _, start := range []string{"", head} {
 			for _, size := range []int{0, 2, 24, 47, 56, 80, 4800} {
 				for _, fill := range []string{"\x00", "\x01", "x", "\xff"} {
