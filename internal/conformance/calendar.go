@@ -13,7 +13,7 @@ var calendars = []func(*world){
 	aDayInAZoneHas23Or25Hours,
 	aSkippedTimeBeginsAfterTheGapAndARepeatedOneAtTheFirst,
 	anAnchorIsReadInUTCUnlessAZoneIsNamed,
-	aDebtLastsForSeveralMonths,
+	aDebtLastsForSeveralMonths, aChangeOfCountForgivesNoDebt,
 	aHugeDebtInACalendarDoesNotWrapAround,
 	aHeldCallCountsInTheMonthWhereItPasses,
 	aRefundEndsWithItsCalendarWindow,
@@ -93,6 +93,21 @@ func aDebtLastsForSeveralMonths(w *world) {
 	w.refused((31+30)*day, k.Cost(4))
 	w.at(utc("2027-04-01 00:00"))
 	w.Equal(3, w.passing(5, k))
+}
+
+func aChangeOfCountForgivesNoDebt(w *world) {
+	w.at(utc("2027-01-15 12:00"))
+	small := ratelimit.PerMonth(30)
+	lowered, raised := w.key("lowered", ratelimit.PerMonth(40)), w.key("raised", ratelimit.PerMonth(40))
+	w.charge(lowered.Cost(60))
+	w.False(w.take(lowered.Under(small)).Allowed)
+	w.charge(raised.Cost(40))
+	w.charge(raised.Under(small).Cost(20))
+	w.False(w.take(raised).Allowed)
+
+	w.at(utc("2027-02-01 00:00")) // No limit of theirs has given back more than 40.
+	w.Equal(10, w.left(lowered.Under(small)))
+	w.Equal(20, w.left(raised))
 }
 
 func aHugeDebtInACalendarDoesNotWrapAround(w *world) {

@@ -103,20 +103,28 @@ func (l *Level) loadCalendar(s State) {
 		early = used.ticks // or a change to windows that end sooner would pay off a debt
 	}
 	var lots [2]Lot
+	var ahead int64 // the tokens of those ticks that the new limit gives back in the same windows
 	if early > 0 {
 		lots[0] = Lot{Until: firstEnd + (early-1)*old.tickTime(), Tokens: old.whole(used) - old.whole(used.after(early))}
-		if old.Period == limit.Period && firstEnd == l.windowEnd() && early > 1 {
-			lots[0].Until = limit.Calendar.later(now, early-1)
+		if old.Window && old.Period == limit.Period && firstEnd == l.windowEnd() {
+			lots[0].Until = now + l.untilWindowsEnd(early) - l.Now.Lag
+			ahead = min(lots[0].Tokens, limit.whole(span{early, 0})) // or those windows would pay off the rest too
+			lots[0].Tokens -= ahead
 		}
 		used = used.after(early)
 	}
-	l.used, lots[1] = limit.span(old.whole(used), 0), s.carried(now)
+	l.used, lots[1] = limit.span(old.whole(used)+ahead, 0), s.carried(now)
 
+	current := limit.whole(l.used)
+	if old.Kind == ByCalendar && old.Period == limit.Period {
+		current = min(current, old.N) // the rest is owed by later windows
+	}
+	room := max(limit.N-current, 0)
 	var carried Lot
 	for _, lot := range lots {
 		if lot.Until == l.windowEnd() { // as many as this window gives back need not be apart
-			tokens := min(lot.Tokens, max(limit.N-limit.whole(l.used), 0))
-			l.used, lot.Tokens = limit.add(l.used, limit.span(tokens, 0)), lot.Tokens-tokens
+			tokens := min(lot.Tokens, room)
+			l.used, lot.Tokens, room = limit.add(l.used, limit.span(tokens, 0)), lot.Tokens-tokens, room-tokens
 		}
 		if lot.Tokens > 0 {
 			carried = Lot{Until: max(carried.Until, lot.Until), Tokens: min(carried.Tokens+lot.Tokens, MaxTokens)}
