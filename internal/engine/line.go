@@ -226,7 +226,9 @@ func (p *place) leave(now int64) settlement {
 		surplus = ln.moveUp(now)
 	}
 	ln.closeIfEmpty()
-	return ln.settlement(&p.step, surplus)
+	due := ln.settlement(&p.step, surplus)
+	due.step.Origin = p.step.Origin // what was reserved in an outage goes back to where it was counted
+	return due
 }
 
 // moveUp lets the reserved places use the tokens that have come back. It returns how many

@@ -265,6 +265,10 @@ func (all *debts) recordRefund(d *debt, step *engine.Step, busyUntil int64, doub
 	}
 	if r.receipt.Until == rule.Unconditional.Until { // it would hold however late it reached the store
 		r.receipt.Until, r.receipt.Slack = busyUntil, 0
+		if rate := &r.limit.Rate; rate.Window && r.origin != engine.Home { // the use that it undoes ends with this window
+			_, end := windowAt(rate, now.Mono)
+			r.receipt.Until = min(busyUntil, end)
+		}
 	}
 	switch {
 	case r.tokens == 0 || r.receipt.Until <= now.Mono:

@@ -1,6 +1,7 @@
 package fleet_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -192,5 +193,30 @@ func TestAWriteBackThatIsUnderWayAsItsWindowEndsIsLeftOut(t *testing.T) {
 				assert.Equal(r, 3, r.stored(limit, "k"), "%v, fails %v", limit, fails)
 			})
 		}
+	}
+}
+
+func TestAHoldThatIsCancelledInAnOutageGivesTheNextWindowNoTokens(t *testing.T) {
+	for _, fault := range []string{"down", "mute"} {
+		t.Run(fault, func(t *testing.T) {
+			onRig(t, func(r *rig) {
+				limit := ratelimit.PerMinute(10).FixedWindow()
+				m := r.members(1, limit)[0]
+				sleepUntil(57 * time.Second)
+				m.take(m.k.Cost(10))
+				r.down.Store(fault == "down")
+				r.mute.Store(fault == "mute")
+				ctx, cancel := context.WithCancel(r.Context())
+				time.AfterFunc(time.Second, cancel)
+				_, err := m.limiter.Take(ctx, m.k.Cost(3).HoldUpTo(time.Minute))
+				require.ErrorIs(r, err, context.Canceled)
+
+				sleepUntil(time.Minute)
+				other := r.serverOn(r.store.Update)
+				assert.Equal(r, 10, passing(20, other.Bucket("b", limit), "k"))
+				r.mend()
+				assert.Equal(r, 10, r.stored(limit, "k"))
+			})
+		})
 	}
 }
