@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -50,10 +51,17 @@ func newRelay(tb testing.TB, target string, latency time.Duration, secure bool) 
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.pipes = append(r.pipes, p)
-		go r.carry(p, p.client, p.server)
+		go func() { r.carry(p, p.client, p.server); r.forget(p) }()
 		go r.carry(p, p.server, p.client)
 	})
 	return r
+}
+
+// forget drops a pipe whose client has gone, so that a long test does not pile them up.
+func (r *Relay) forget(p *pipe) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.pipes = slices.DeleteFunc(r.pipes, func(other *pipe) bool { return other == p })
 }
 
 // endTLS returns an address that speaks TLS for target. The handshake then has the latency too.
