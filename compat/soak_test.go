@@ -116,6 +116,9 @@ func (f *fleet) soak(t *testing.T) {
 		f.turning.Unlock()
 		for i, got := range f.check(t, ended) {
 			sums[i].add(got)
+			// Spent keys would otherwise pile up, until a bucket in memory forgot the lasting one at its bound.
+			c := f.newCall(t, f.soakers[0], ended, i)
+			c.failed(c.soaker.Reset(c.context(), c.draw))
 		}
 	}
 	stop()
