@@ -6,12 +6,43 @@
 package metrics_test
 
 import (
+	"net/http"
+	"net/http/httptest"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/metrics"
 )
+
+// A sink is a ResponseWriter that costs next to nothing.
+type sink http.Header
+
+func (s sink) Header() http.Header       { return http.Header(s) }
+func (sink) Write(p []byte) (int, error) { return len(p), nil }
+func (sink) WriteHeader(int)             {}
+
+var outcomes = []struct {
+	name  string
+	limit ratelimit.Limit
+}{{"admitted", ratelimit.PerDay(1e9)}, {"refused", ratelimit.PerDay(1)}}
+
+// middlewareCall returns a call of middleware that draws from n buckets.
+func middlewareCall(n int, limit ratelimit.Limit, opts ...ratelimit.Option) func() {
+	l := ratelimit.New(opts...)
+	rules := make([]ratelimit.Rule, n)
+	for i := range rules {
+		rules[i] = l.Bucket("b"+strconv.Itoa(i), limit).By(func(*http.Request) string { return "key" })
+	}
+	h := l.Middleware(rules...)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	w, r := sink{}, httptest.NewRequest(http.MethodGet, "/", nil)
+	return func() {
+		clear(w)
+		h.ServeHTTP(w, r)
+	}
+}
 
 func TestMetricsAddNoAllocation(t *testing.T) {
 	for _, o := range outcomes {

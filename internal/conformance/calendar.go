@@ -13,7 +13,7 @@ var calendars = []func(*world){
 	aDayInAZoneHas23Or25Hours,
 	aSkippedTimeBeginsAfterTheGapAndARepeatedOneAtTheFirst,
 	anAnchorIsReadInUTCUnlessAZoneIsNamed,
-	aDebtLastsForSeveralMonths, aChangeOfCountForgivesNoDebt,
+	aDebtLastsForSeveralMonths, aChangeOfCountForgivesNoDebt, aCountThatComesBackForgivesNoLongDebt,
 	aHugeDebtInACalendarDoesNotWrapAround,
 	aHeldCallCountsInTheMonthWhereItPasses,
 	aRefundEndsWithItsCalendarWindow,
@@ -108,6 +108,19 @@ func aChangeOfCountForgivesNoDebt(w *world) {
 	w.at(utc("2027-02-01 00:00")) // No limit of theirs has given back more than 40.
 	w.Equal(10, w.left(lowered.Under(small)))
 	w.Equal(20, w.left(raised))
+}
+
+func aCountThatComesBackForgivesNoLongDebt(w *world) {
+	w.at(utc("2027-01-15 12:00"))
+	k := w.key("k", ratelimit.PerMonth(40))
+	w.charge(k.Cost(100))
+	w.False(w.take(k.Under(ratelimit.PerMonth(30))).Allowed)
+	w.False(w.take(k).Allowed)
+
+	w.at(utc("2027-02-01 00:00"))
+	w.Equal(0, w.left(k))
+	w.at(utc("2027-03-01 00:00"))
+	w.Equal(20, w.left(k))
 }
 
 func aHugeDebtInACalendarDoesNotWrapAround(w *world) {

@@ -115,22 +115,35 @@ func (l *Level) loadCalendar(s State) {
 	}
 	l.used, lots[1] = limit.span(old.whole(used)+ahead, 0), s.carried(now)
 
-	current := limit.whole(l.used)
-	if old.Kind == ByCalendar && old.Period == limit.Period {
-		current = min(current, old.N) // the rest is owed by later windows
-	}
-	room := max(limit.N-current, 0)
+	owed, merged := limit.whole(l.used), int64(0)
 	var carried Lot
 	for _, lot := range lots {
-		if lot.Until == l.windowEnd() { // as many as this window gives back need not be apart
-			tokens := min(lot.Tokens, room)
-			l.used, lot.Tokens, room = limit.add(l.used, limit.span(tokens, 0)), lot.Tokens-tokens, room-tokens
+		if tokens := min(lot.Tokens, l.spareBy(lot.Until, old, owed)-merged); tokens > 0 {
+			l.used, lot.Tokens, merged = limit.add(l.used, limit.span(tokens, 0)), lot.Tokens-tokens, merged+tokens
 		}
 		if lot.Tokens > 0 {
 			carried = Lot{Until: max(carried.Until, lot.Until), Tokens: min(carried.Tokens+lot.Tokens, MaxTokens)}
 		}
 	}
 	l.lots = Lots{}.with(carried)
+}
+
+// spareBy returns how many tokens of a lot that comes back at until can join those that l owes, because
+// its windows have room to give them back by then. l was loaded from a state under old. Left in the lot,
+// those tokens would come back on top of what the windows give, which would forgive a debt.
+func (l *Level) spareBy(until int64, old *Rate, owed int64) int64 {
+	limit, now := l.limit, l.start+l.into
+	sameWindows, windows := old.Kind == ByCalendar && old.Period == limit.Period, int64(1)
+	if sameWindows && limit.N > old.N && until > l.windowEnd() {
+		windows = limit.Calendar.between(now, until)
+	}
+	if until != now+l.untilWindowsEnd(windows)-l.Now.Lag {
+		return 0
+	}
+	if sameWindows {
+		owed = min(owed, windows*old.N) // the rest is owed by later windows
+	}
+	return windows*limit.N - owed
 }
 
 // inUse returns what s has in use at the time of l, which is under a calendar, and the Unix
