@@ -67,9 +67,9 @@ func main() {
 			tables[s.name] = table
 			fmt.Println(table)
 		}
-	}
-	if *write != "" {
-		publish(*write, tables)
+		if *write != "" { // after each section, so that a run that ends early is not lost
+			publish(*write, tables)
+		}
 	}
 }
 

@@ -56,7 +56,7 @@ var sqlContests = []sqlContest{
 // ours is a limiter on a pool with default settings.
 func (d database) ours(db *sql.DB) (take func(key string) bool) {
 	l := ratelimit.New(ratelimit.WithStore(d.newStore(db)), ratelimit.WithLogger(slog.New(slog.NewTextHandler(alarm{}, nil))))
-	b := l.Bucket("b", ratelimit.Per(spreadCount, period))
+	b := l.Bucket("b", ratelimit.Per(hotCount, period))
 	return func(key string) bool { return must(l.Take(ctx, b.For(key))).Allowed }
 }
 
@@ -70,7 +70,7 @@ func upsert(pool int) func(*sql.DB) func(string) bool {
 		return func(key string) bool {
 			var n int
 			ok(add.QueryRow(key).Scan(&n))
-			return n <= spreadCount
+			return n <= hotCount
 		}
 	}
 }
