@@ -226,7 +226,14 @@ func (p *place) leave(now int64) settlement {
 		surplus = ln.moveUp(now)
 	}
 	ln.closeIfEmpty()
-	due := ln.settlement(&p.step, surplus)
+	var skipped int64
+	if ln.limit.Window {
+		skipped = max(surplus-p.step.Cost, 0)
+	}
+	due := ln.settlement(&p.step, surplus-skipped)
+	if skipped > 0 {
+		due.skipped, due.skippedReceipt = skipped, ln.base.UntilWindowEnds()
+	}
 	due.step.Origin = p.step.Origin // what was reserved in an outage goes back to where it was counted
 	return due
 }

@@ -19,7 +19,7 @@ func (e *Engine) BoundRefund(ctx context.Context, s *Step, f *rule.Figures, then
 	if _, err := e.Run(ctx, Peek, look); err != nil {
 		return err
 	}
-	s.Cost, s.Receipt = min(s.Cost, f.Refundable(&then.Rate, &look[0].Level)), rule.Unconditional
+	s.Cost, s.Receipt = min(s.Cost, f.Refundable(&then.Rate, &look[0].Level)), look[0].Level.UntilWindowEnds()
 	return nil
 }
 
@@ -71,6 +71,11 @@ type settlement struct {
 	step     Step  // names the key, under the line's limit
 	surplus  int64 // see [line.moveUp]
 	newLimit bool  // the key must take on that limit, even if there is no surplus
+
+	// skipped is a further surplus: tokens that an uneven call used up in order to wait for a later
+	// window. They may belong to the current one, so their receipt ends with it.
+	skipped        int64
+	skippedReceipt rule.Receipt
 }
 
 func (ln *line) settlement(s *Step, surplus int64) settlement {
@@ -86,7 +91,13 @@ func (ln *line) settlement(s *Step, surplus int64) settlement {
 func (e *Engine) settle(ctx context.Context, due []settlement) {
 	var refunds, charges []Step
 	for i := range due {
-		switch d := &due[i]; {
+		d := &due[i]
+		if d.skipped > 0 {
+			refund := d.step
+			refund.Cost, refund.Receipt = d.skipped, d.skippedReceipt
+			refunds = append(refunds, refund)
+		}
+		switch {
 		case d.surplus > 0:
 			refunds = append(refunds, d.step)
 		case d.surplus < 0 || d.newLimit && d.step.Limit.Refills():

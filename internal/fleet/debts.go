@@ -265,10 +265,6 @@ func (all *debts) recordRefund(d *debt, step *engine.Step, busyUntil int64, doub
 	}
 	if r.receipt.Until == rule.Unconditional.Until { // it would hold however late it reached the store
 		r.receipt.Until, r.receipt.Slack = busyUntil, 0
-		if rate := &r.limit.Rate; rate.Window && r.origin != engine.Home { // the use that it undoes ends with this window
-			_, end := windowAt(rate, now.Mono)
-			r.receipt.Until = min(busyUntil, end)
-		}
 	}
 	switch {
 	case r.tokens == 0 || r.receipt.Until <= now.Mono:
@@ -290,8 +286,11 @@ func (s *Server) boundRefunds(c *call) {
 		case s.debts.wasLeftOut(step.Origin, step.Receipt):
 			step.Cost = 0
 		case step.Origin != engine.Home: // the receipt counts each token once for each share
-			n := s.sharesOf(step.Limit)
-			step.Cost = min(step.Cost, (step.Receipt.Covers(&step.Limit.Rate, s.storeTime())+n-1)/n)
+			n, rate, now := s.sharesOf(step.Limit), &step.Limit.Rate, s.storeTime()
+			step.Cost = min(step.Cost, (step.Receipt.Covers(rate, now)+n-1)/n)
+			if rate.Window && step.Receipt == rule.Unconditional { // the write-back of its use ends with this window
+				_, step.Receipt.Until = windowAt(rate, now.Mono)
+			}
 		}
 	}
 }

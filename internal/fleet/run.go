@@ -187,7 +187,12 @@ func (s *Server) inOrder(ctx context.Context, pieces []*call) (err error) {
 			case step.Outcome == engine.Queued:
 				step.Outcome = engine.Read
 			case step.Outcome == engine.Charged && (!step.Limit.Bucket.CountRefused || step.Wait > 0):
-				undo.steps, undo.keys = append(undo.steps, step.Undo()), append(undo.keys, storedKey{name: p.keys[i].name})
+				refund, key := step.Undo(), storedKey{name: p.keys[i].name}
+				if skipped := refund; refund.Cost > step.Cost { // it also used up the rest of a window, in order to wait for a later one
+					refund.Cost, skipped.Cost, skipped.Receipt = step.Cost, refund.Cost-step.Cost, step.Level.UntilWindowEnds()
+					undo.add(skipped, key)
+				}
+				undo.add(refund, key)
 			}
 		}
 	}

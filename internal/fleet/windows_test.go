@@ -3,6 +3,7 @@ package fleet_test
 import (
 	"context"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -217,6 +218,55 @@ func TestAHoldThatIsCancelledInAnOutageGivesTheNextWindowNoTokens(t *testing.T) 
 				r.mend()
 				assert.Equal(r, 10, r.stored(limit, "k"))
 			})
+		})
+	}
+}
+
+// lateRefund has refund reach the store just after a minute has begun. It returns how many calls
+// of another server pass in that minute, before the refund and after it.
+func lateRefund(r *rig, limit ratelimit.Limit, before time.Duration, refund func()) int {
+	sleepUntil(time.Minute - before)
+	r.delay.Store(int64(100 * ms))
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		refund()
+	}()
+	sleepUntil(time.Minute)
+	other := r.serverOn(r.store.Update).Bucket("b", limit)
+	passed := passing(20, other, "k")
+	<-done
+	time.Sleep(time.Second)
+	return passed + passing(20, other, "k")
+}
+
+func TestARefundUnderAChangedLimitGivesTheNextWindowNoTokens(t *testing.T) {
+	onRig(t, func(r *rig) {
+		limit := ratelimit.PerMinute(10).FixedWindow()
+		l := r.server()
+		b := l.Bucket("b", ratelimit.PerMinute(8).FixedWindow())
+		sleepUntil(58 * time.Second)
+		d, err := l.Take(r.Context(), b.For("k"))
+		require.NoError(r, err)
+		require.NoError(r, b.SetLimit(limit))
+		assert.Equal(r, 10, lateRefund(r, limit, 150*ms, func() { assert.NoError(r, l.Refund(r.Context(), d, b.For("k"))) }))
+	})
+}
+
+func TestAHoldThatIsCancelledAsItsWindowEndsGivesTheNextNoTokens(t *testing.T) {
+	for _, inOutage := range []bool{false, true} {
+		onRig(t, func(r *rig) {
+			limit := ratelimit.PerMinute(10).FixedWindow()
+			m := r.members(1, limit)[0]
+			sleepUntil(58 * time.Second)
+			r.down.Store(inOutage)
+			m.take(m.k.Cost(9))
+			ctx, cancel := context.WithCancel(r.Context())
+			go func() { _, _ = m.limiter.Take(ctx, m.k.Cost(3).HoldUpTo(time.Minute)) }()
+			synctest.Wait()
+			r.mend()
+			passed := lateRefund(r, limit, 50*ms, cancel)
+			assert.True(r, passed == 10 || inOutage && passed == 7, "%d passed; in an outage: %v", passed, inOutage)
 		})
 	}
 }

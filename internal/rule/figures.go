@@ -124,6 +124,19 @@ type Receipt struct {
 // those reserved for a call that is still waiting.
 var Unconditional = Receipt{From: math.MinInt64, Until: math.MaxInt64}
 
+// UntilWindowEnds returns the receipt for tokens that are in use at l. It is [Unconditional], but ends
+// with the window that l is in, so that a refund which arrives late gives the next window nothing.
+func (l *Level) UntilWindowEnds() Receipt {
+	receipt := Unconditional
+	if limit := l.limit; limit.Kind == ByCalendar {
+		receipt.Until = l.windowEnd()
+	} else if limit.Window {
+		t, into := limit.clock(&l.Now)
+		receipt.Until = t - into + limit.Tick
+	}
+	return receipt
+}
+
 // Shift returns r on a clock that is ahead by d.
 func (r Receipt) Shift(d int64) Receipt {
 	if r.From != Unconditional.From {
