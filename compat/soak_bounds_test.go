@@ -108,8 +108,10 @@ func (f *fleet) check(t *testing.T, at *ledger) (all [len(families)]figures) {
 		got := a.figures
 		if family.most == nil {
 			got.admitted, got.bound = a.peak, limit.Count()
-		} else { // A store that loses its data allows a burst more.
-			got.bound = family.most(limit, at.began, now) + family.slack + losses*(limit.Burst()+family.slack)
+		} else {
+			// A store that loses its data allows a burst more. Each caller may also have had a token reserved
+			// there, which it gives back to the new count if its hold is cancelled.
+			got.bound = family.most(limit, at.began, now) + family.slack + losses*(limit.Burst()+family.slack+callers)
 		}
 		assert.LessOrEqual(t, got.admitted, got.bound, "%s: over the limit", what)
 		assert.Zero(t, a.pastLock, "%s: admitted in a lockout", what)
