@@ -168,7 +168,7 @@ func (e *Engine) abandon(ctx context.Context, places []place, steps []Step, now 
 		case p.asking:
 			p.abandoned, s.Outcome = true, Read
 		case p.line != nil:
-			due = append(due, p.leave(now))
+			due = p.leave(now, due)
 			s.Undo()
 		case s.Outcome == Charged && !s.Limit.Bucket.CountRefused:
 			taken = append(taken, *s)

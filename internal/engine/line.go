@@ -212,8 +212,8 @@ func (ln *line) closeIfEmpty() {
 	}
 }
 
-// leave takes p out of its line before its turn, and returns what is then due to the key.
-func (p *place) leave(now int64) settlement {
+// leave takes p out of its line before its turn, and appends what is then due to the key.
+func (p *place) leave(now int64, due []settlement) []settlement {
 	ln := p.line
 	var surplus int64
 	if p.step.Outcome == Queued {
@@ -226,16 +226,16 @@ func (p *place) leave(now int64) settlement {
 		surplus = ln.moveUp(now)
 	}
 	ln.closeIfEmpty()
-	var skipped int64
-	if ln.limit.Window {
-		skipped = max(surplus-p.step.Cost, 0)
+	owed := ln.settlement(&p.step, surplus)
+	owed.step.Origin = p.step.Origin // what was reserved in an outage goes back to where it was counted
+
+	// Beyond its cost, an uneven call has used up tokens in order to wait for a later window.
+	// Those may belong to the current window, so their receipt ends with it.
+	if skipped := owed; ln.limit.Window && surplus > p.step.Cost {
+		skipped.step.Cost, skipped.step.Receipt = surplus-p.step.Cost, ln.base.UntilWindowEnds()
+		owed.step.Cost, due = p.step.Cost, append(due, skipped)
 	}
-	due := ln.settlement(&p.step, surplus-skipped)
-	if skipped > 0 {
-		due.skipped, due.skippedReceipt = skipped, ln.base.UntilWindowEnds()
-	}
-	due.step.Origin = p.step.Origin // what was reserved in an outage goes back to where it was counted
-	return due
+	return append(due, owed)
 }
 
 // moveUp lets the reserved places use the tokens that have come back. It returns how many

@@ -216,7 +216,7 @@ func (e *Engine) ask(ctx context.Context, q *question) {
 		switch stale = stale || p.abandoned; {
 		case !p.abandoned:
 		case p.line != nil:
-			due = append(due, p.leave(now))
+			due = p.leave(now, due)
 		case err == nil && (s.Outcome == Charged || s.InFlight()):
 			undo := s.Undo()
 			undo.Cost = s.Cost

@@ -71,11 +71,6 @@ type settlement struct {
 	step     Step  // names the key, under the line's limit
 	surplus  int64 // see [line.moveUp]
 	newLimit bool  // the key must take on that limit, even if there is no surplus
-
-	// skipped is a further surplus: tokens that an uneven call used up in order to wait for a later
-	// window. They may belong to the current one, so their receipt ends with it.
-	skipped        int64
-	skippedReceipt rule.Receipt
 }
 
 func (ln *line) settlement(s *Step, surplus int64) settlement {
@@ -91,13 +86,7 @@ func (ln *line) settlement(s *Step, surplus int64) settlement {
 func (e *Engine) settle(ctx context.Context, due []settlement) {
 	var refunds, charges []Step
 	for i := range due {
-		d := &due[i]
-		if d.skipped > 0 {
-			refund := d.step
-			refund.Cost, refund.Receipt = d.skipped, d.skippedReceipt
-			refunds = append(refunds, refund)
-		}
-		switch {
+		switch d := &due[i]; {
 		case d.surplus > 0:
 			refunds = append(refunds, d.step)
 		case d.surplus < 0 || d.newLimit && d.step.Limit.Refills():
