@@ -22,7 +22,7 @@ const (
 
 // A board is where servers post their histories. Each has a value of its own, so they never
 // conflict over those, and a post can be repeated. A list names them all.
-// docs/stored-format.md lays the values out.
+// docs/internals/stored-format.md lays the values out.
 type board struct {
 	store    ratelimit.Store
 	listKey  string // a server's key is this, a colon and its ID

@@ -4,7 +4,7 @@
 --
 -- KEYS are the counts, then the trip's marker unless seq is 0, then the claim (see update.lua).
 -- internal/fleet/script.go of the root module lays out the argument and the reply, and
--- docs/stored-format.md the values. Every number that is kept is whole and below 2^53.
+-- docs/internals/stored-format.md the values. Every number that is kept is whole and below 2^53.
 
 local KEYS, arg, call, pack, unpack_ = KEYS, ARGV[1], redis.call, struct.pack, struct.unpack
 local TAKE, PEEK, REFUND = 0, 2, 4

@@ -12,7 +12,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/link"
 )
 
-// This file is what a cache keeps in a store. docs/stored-format.md lays it out.
+// This file is what a cache keeps in a store. docs/internals/stored-format.md lays it out.
 
 // The stored values start with these.
 const (

@@ -76,7 +76,7 @@ func TestAPoolOfOneConnectionIsEnough(t *testing.T) {
 	})
 }
 
-// The row is as docs/stored-format.md lays it out. Every later release must read it.
+// The row is as docs/internals/stored-format.md lays it out. Every later release must read it.
 func TestTheStoredFormat(t *testing.T) {
 	const key = "ratelimit:v1:{87e5}:play:5ca2bc5f8250f26e3517a2e0ec80d0e3"
 	onBoth(t, func(t *testing.T, at target) {

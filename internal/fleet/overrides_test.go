@@ -112,7 +112,7 @@ func TestServersAgreeOnWhatIsLeftAfterAnEviction(t *testing.T) {
 	}
 }
 
-// The bytes are as docs/stored-format.md lays them out. Every later release must read them.
+// The bytes are as docs/internals/stored-format.md lays them out. Every later release must read them.
 func TestTheStoredFormOfOverrides(t *testing.T) {
 	const number = 62 // the page of "acme"
 	keys := []string{"v1:{6e34}#overrides:6e340b9cffb37a989ca544e6bb780a2c", "v1:{6e34}#overrides.62:6e340b9cffb37a989ca544e6bb780a2c"}

@@ -8,7 +8,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/key"
 )
 
-// This file is the stored form, which docs/stored-format.md lays out.
+// This file is the stored form, which docs/internals/stored-format.md lays out.
 
 const (
 	version   = 1

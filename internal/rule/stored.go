@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// This file is format v1 of a key in a shared store. docs/stored-format.md lays it out.
+// This file is format v1 of a key in a shared store. docs/internals/stored-format.md lays it out.
 
 // Micro is the step of time in a shared store.
 const Micro = int64(time.Microsecond)

@@ -7,7 +7,7 @@ import (
 )
 
 // This file is the stored form of sliding windows, places and locks. Each starts with a version
-// and a Unix time. Times are in microseconds. docs/stored-format.md lays them out.
+// and a Unix time. Times are in microseconds. docs/internals/stored-format.md lays them out.
 
 const (
 	listVersion = 1
