@@ -78,9 +78,6 @@ func classifyJSON(r *http.Request, body []byte) (a Audience, err error) {
 	if body, err = jsonIn(r, body); err != nil {
 		return Audience{}, err
 	}
-	if len(body) > 0 || r.URL.RawQuery != "" { // with no body, gin would bind the query as a form
-		labelJSON(r)
-	}
 	if len(body) > 0 {
 		a.Segments, a.Tags, err = push.ReadAudience(body)
 	}
@@ -89,6 +86,9 @@ func classifyJSON(r *http.Request, body []byte) (a Audience, err error) {
 		return Audience{}, errLargeAudience
 	case err != nil:
 		return Audience{}, errNotJSON
+	}
+	if len(body) > 0 || r.URL.RawQuery != "" { // with no body, gin would bind the query as a form
+		labelJSON(r)
 	}
 	return a, nil
 }

@@ -15,7 +15,7 @@ import (
 // The tests of grpclimit have real gRPC and Connect clients read these answers.
 
 func rpcRequest(contentType string) *http.Request {
-	return request("POST /a.B/C", "", "Content-Type: "+contentType)
+	return request("POST /a.B/C", "\x00\x00\x00\x00\x00", "Content-Type: "+contentType) // one empty message
 }
 
 // rpcStatus returns the code and the pushback of a gRPC answer.
@@ -34,6 +34,28 @@ func TestGRPCAndGRPCWebAreRefusedInHeadersAlone(t *testing.T) {
 			"Content-Type": {contentType}, "Cache-Control": {"no-store"}, "Retry-After": {"60"},
 			"Grpc-Status": {"8"}, "Grpc-Message": {"Too many requests. Retry after 60 seconds."}, "Grpc-Retry-Pushback-Ms": {"60000"},
 		}, ""}, got)
+	}
+}
+
+// A forward-auth proxy asks with the client's headers and no body, and passes the request on after any 2xx.
+func TestARequestWithNoBodyIsNeverTurnedAwayWithA200(t *testing.T) {
+	g := newRig(t)
+	closed := g.Bucket("closed", ratelimit.PerMinute(0))
+	broken := ratelimit.DefaultPolicy(func(*http.Request) (ratelimit.Caller, error) { return ratelimit.Caller{}, errors.New("down") })
+	for _, c := range []struct {
+		h    http.Handler
+		want int
+	}{
+		{g.Middleware(closed.By(everyone))(ok), http.StatusTooManyRequests},
+		{g.CountUnauthorized(closed.By(everyone))(answering(http.StatusUnauthorized)), http.StatusTooManyRequests},
+		{g.Enforce(broken).Handler(ok), http.StatusServiceUnavailable},
+	} {
+		srv := listening(t, c.h)
+		for _, contentType := range []string{"application/grpc", "application/grpc-web-text", "application/connect+json", "application/proto"} {
+			r := request("POST /a.B/C", "", "Content-Type: "+contentType, "Connect-Protocol-Version: 1")
+			r.Body = http.NoBody
+			assert.Equal(t, c.want, fetch(t, srv, r).status, contentType)
+		}
 	}
 }
 

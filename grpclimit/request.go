@@ -17,6 +17,7 @@ func newRequest(ctx context.Context, method string) *http.Request {
 	r := http.Request{
 		Method: http.MethodPost, URL: &url.URL{Path: method}, RequestURI: method,
 		Proto: "HTTP/2.0", ProtoMajor: 2, Header: make(http.Header, len(md)), Body: http.NoBody,
+		ContentLength: -1, // the call has messages, though a rule cannot read them
 	}
 	for name, values := range md {
 		if name != ":authority" {

@@ -21,6 +21,10 @@ const (
 // ProtocolOf returns the protocol of r. It does not allocate.
 //
 // A unary Connect request is known by its version, since it is otherwise like any other request.
+//
+// The other protocols put an error in a response with the status 200, and their requests have a body.
+// A request that has their type but no body is None. A proxy sends such a request to ask whether it
+// may pass the real one on, and would take a 200 for yes.
 func ProtocolOf(r *http.Request) Protocol {
 	if r.Method == http.MethodGet && r.URL != nil && isConnectQuery(r.URL.RawQuery) {
 		return ConnectUnary
@@ -28,15 +32,19 @@ func ProtocolOf(r *http.Request) Protocol {
 	if r.Method != http.MethodPost {
 		return None
 	}
+	p := None
 	switch t := contentType(r); {
 	case isType(t, "application/grpc"), isType(t, "application/grpc-web"), isType(t, "application/grpc-web-text"):
-		return GRPC
+		p = GRPC
 	case isType(t, "application/connect"):
-		return ConnectStream
+		p = ConnectStream
 	case t != "" && len(r.Header["Connect-Protocol-Version"]) > 0:
 		return ConnectUnary
 	}
-	return None
+	if r.ContentLength == 0 {
+		return None
+	}
+	return p
 }
 
 // isConnectQuery reports whether a query is that of a Connect GET. It takes the encoding

@@ -4,6 +4,7 @@ import (
 	"math"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"time"
 
@@ -34,7 +35,7 @@ func TestTheProtocolOfARequestIsFoundWithoutAllocating(t *testing.T) {
 		{"GET", "encoding=json&reconnect=v1&connect=v10", "", "", None},
 		{"GET", "", "application/grpc", "", None},
 	} {
-		r := httptest.NewRequest(c.method, "/a.B/C?"+c.query, nil)
+		r := httptest.NewRequest(c.method, "/a.B/C?"+c.query, strings.NewReader("message"))
 		r.Header.Set("Content-Type", c.contentType)
 		if c.version != "" {
 			r.Header.Set("Connect-Protocol-Version", c.version)
