@@ -7,9 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/ratelimit/ratelimit/internal/field"
 	"github.com/ratelimit/ratelimit/internal/response"
 	"github.com/ratelimit/ratelimit/internal/route"
 )
@@ -141,18 +139,13 @@ func (l *Limiter) answer(w http.ResponseWriter, r *http.Request, report *respons
 
 // answerError answers a call that ended without a decision.
 func (l *Limiter) answerError(w http.ResponseWriter, r *http.Request, err error) {
-	if errors.Is(err, ErrUnavailable) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
-		field.SetRetryAfter(w.Header(), time.Second)
-		err = errUndecided
-	} else if l.faultLog.due(l.engine.Clock.Now()) {
-		l.Logger().Error("ratelimit: a request was answered 500", "error", err)
+	switch {
+	case errors.Is(err, ErrUnavailable), errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+		err = ErrUnavailable // to the client these are all the same
+	case l.faultLog.due(l.engine.Clock.Now()):
+		l.Logger().Error("ratelimit: a request failed, because one of its draws is not valid", "error", err)
 	}
 	WriteError(w, r, err)
-}
-
-var errUndecided = &RequestError{
-	Status:  http.StatusServiceUnavailable,
-	Message: "The rate limit could not be checked. Retry after 1 second.",
 }
 
 // WithExemptRoutes makes the limiter's middleware and [Limiter.Admit] count no

@@ -181,6 +181,15 @@ func TestWriteErrorShowsOnlyARequestError(t *testing.T) {
 	}
 }
 
+func TestWriteErrorAsksForARetryWhenTheStoreIsUnavailable(t *testing.T) {
+	a := get(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ratelimit.WriteError(w, r, fmt.Errorf("secret: %w", ratelimit.ErrUnavailable))
+	}))
+	assert.Equal(t, http.StatusServiceUnavailable, a.status)
+	assert.Equal(t, "1", a.header.Get("Retry-After"))
+	assert.NotContains(t, a.body, "secret")
+}
+
 // withheld sends the start of a request, and returns the response that comes without the rest.
 func withheld(t *testing.T, srv *httptest.Server, start string) func() *http.Response {
 	t.Helper()

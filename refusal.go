@@ -137,14 +137,20 @@ type RequestError struct {
 // Error returns the message.
 func (e *RequestError) Error() string { return e.Message }
 
-// WriteError answers r with the status of the [RequestError] in err, and its
-// message as {"message":"..."}. Any other error is a 500 that does not show it.
+// WriteError answers r with a status and a body of the form {"message":"..."}. If err is or wraps
+// a [RequestError], that gives both. [ErrUnavailable] is a 503 with Retry-After: 1. Any other
+// error is a 500, and its text is not shown.
 //
 // A gRPC, gRPC-Web or Connect request gets a 429, 500 or 503 in its own protocol, as
-// RESOURCE_EXHAUSTED, INTERNAL or UNAVAILABLE, with the wait of any Retry-After in w.
+// RESOURCE_EXHAUSTED, INTERNAL or UNAVAILABLE. If w has a Retry-After header, that is the wait.
 func WriteError(w http.ResponseWriter, r *http.Request, err error) {
 	e, _ := errors.AsType[*RequestError](err)
-	if e == nil || e.Status < 400 || e.Status > 599 {
+	switch {
+	case e != nil && 400 <= e.Status && e.Status <= 599:
+	case errors.Is(err, ErrUnavailable):
+		field.SetRetryAfter(w.Header(), time.Second)
+		e = &RequestError{Status: http.StatusServiceUnavailable, Message: "The rate limit could not be checked. Retry after 1 second."}
+	default:
 		e = &RequestError{Status: http.StatusInternalServerError, Message: "Internal server error."}
 	}
 	response.ReleaseBody(w, r)
