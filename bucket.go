@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,7 +12,6 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/fleet"
-	"github.com/ratelimit/ratelimit/internal/key"
 	"github.com/ratelimit/ratelimit/internal/keymap"
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
@@ -195,28 +192,6 @@ func (b *Bucket) Check(limits ...Limit) error {
 	return nil
 }
 
-// Overrides returns a copy of the limits that [Bucket.SetOverrides] has set. The
-// map's keys are raw, and may be secrets.
-func (b *Bucket) Overrides() map[string]Limit {
-	current := b.limits.Load().overrides
-	overrides := make(map[string]Limit, current.Len())
-	for first, limit := range current.All() {
-		overrides[first] = limit.spec
-	}
-	return overrides
-}
-
-// inForce returns the override for the key of a draw, or else otherwise.
-func (all *limits) inForce(text string, joined bool, otherwise *bucketLimit) *bucketLimit {
-	first := key.Of(text, joined).First
-	if all.stored != nil {
-		if limit := all.base.bucket.storedLimit(all.stored, first); limit != nil {
-			return limit
-		}
-	}
-	return cmp.Or(all.overrides.Get(first), otherwise)
-}
-
 // setLimits puts next in force. The caller holds b.changing.
 func (b *Bucket) setLimits(next *limits) {
 	next.overridden = next.overrides != nil || next.stored != nil
@@ -245,47 +220,12 @@ func (b *Bucket) SetLimit(limit Limit) error {
 	return nil
 }
 
-// SetOverrides replaces all of b's per-key limits in one step. An override
-// applies to the keys whose first part it names; [Unlimited] exempts them. What a
-// key has used stays used. If a limit is not valid, or is of another family than
-// the rest, SetOverrides returns an error and changes nothing.
-func (b *Bucket) SetOverrides(overrides map[string]Limit) error {
-	b.changing.Lock()
-	defer b.changing.Unlock()
-	old := b.limits.Load()
-	next := limits{base: old.base, stored: old.stored}
-	if len(overrides) > 0 {
-		next.overrides = keymap.New[bucketLimit](len(overrides))
+// fault returns err with the name of b, or nil for nil.
+func (b *Bucket) fault(err error) error {
+	if err == nil {
+		return nil
 	}
-	// A key that stays under the same *bucketLimit needs no conversion.
-	prepared := map[Limit]*bucketLimit{old.base.spec: old.base}
-	for _, limit := range old.overrides.All() {
-		prepared[limit.spec] = limit
-	}
-	faults, family := map[string]bool{}, oneFamily{} // the faults leave out the keys, which may be secrets
-	for first, spec := range overrides {
-		limit := prepared[spec]
-		if limit == nil {
-			var err error
-			if limit, err = b.prepareLimit(spec); err == nil && !family.takes(spec) {
-				err = errMixedFamilies
-			}
-			if prepared[spec] = limit; err != nil {
-				faults[err.Error()] = true
-			}
-		}
-		next.overrides.Add(first, limit)
-	}
-	if len(faults) == 0 && family.sample != (Limit{}) {
-		if err := b.adopt(family.sample); err != nil {
-			faults[err.Error()] = true
-		}
-	}
-	if len(faults) > 0 {
-		return fmt.Errorf("ratelimit: bucket %q: an override: %s", b.Name(), slices.Min(slices.Collect(maps.Keys(faults))))
-	}
-	b.setLimits(&next)
-	return nil
+	return fmt.Errorf("ratelimit: bucket %q: %w", b.Name(), err)
 }
 
 // upkeep hears from the tables of a bucket.

@@ -1,17 +1,10 @@
 package ratelimit
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"math"
-	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/key"
-	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
 // A Draw asks one bucket for tokens, for one key. Make one with [Bucket.For].
@@ -136,87 +129,3 @@ func (o *drawOptions) shared() *drawOptions {
 }
 
 func (d Draw) sheds() bool { return d.opts != nil && d.opts.shed > 0 }
-
-// prepare turns a chain of draws into steps, for which it is given a zero step each. It
-// leaves out the draws that nothing limits, and merges those that name the same key.
-func (l *Limiter) prepare(ctx context.Context, op engine.Op, draws []Draw, steps []engine.Step, by source) ([]engine.Step, error) {
-	if book := l.stored.Load(); book != nil && !book.IsFresh() {
-		if err := l.refreshOverrides(ctx, draws); err != nil {
-			return nil, err
-		}
-	}
-	n := 0
-	var seen, repeated uint64 // the bits of buckets
-	for i := range draws {
-		d, s := &draws[i], &steps[n]
-		o := d.opts
-		if o == nil {
-			continue
-		}
-		if o.limiter != l || d.cost < 0 {
-			return nil, l.faultIn(*d)
-		}
-		all := o.bucket.limits.Load()
-		limit := all.base
-		if o.plan != nil {
-			limit = &o.plan.limit
-		}
-		if all.overridden {
-			limit = all.inForce(d.key, o.joined, limit)
-		}
-		if limit.Burst == 0 { // it is unlimited, or refuses everything
-			if op == engine.Reset || op == engine.Refund && limit.spec.is(unlimited) { // the key may have had another limit
-				limit = o.bucket.anyLimit()
-			}
-			if limit.spec.is(unlimited) {
-				continue
-			}
-		}
-		seen, repeated = seen|o.bucket.bit, repeated|seen&o.bucket.bit
-		s.Limit, s.Key, s.Joined, s.Cost = &limit.Limit, d.key, o.joined, min(int64(d.cost), rule.MaxTokens)
-		if n++; o.special {
-			o.setTerms(ctx, s, limit)
-		}
-	}
-	steps = steps[:n]
-	if l.engine.Hash(steps); repeated != 0 {
-		var ambiguous *engine.Bucket
-		if steps, ambiguous = engine.Merge(steps); ambiguous != nil {
-			return nil, fmt.Errorf("ratelimit: bucket %q: two draws for one key have different limits", ambiguous.Name)
-		}
-	}
-	if l.countsPlaces.Load() {
-		return steps, claimPlaces(steps, by)
-	}
-	return steps, nil
-}
-
-// setTerms gives s the share and the hold of o.
-func (o *drawOptions) setTerms(ctx context.Context, s *engine.Step, limit *bucketLimit) {
-	s.Keep, s.Sheds = int64(math.Round(o.shed*float64(limit.Burst))), o.shed > 0
-	if hold := min(o.hold, limit.maxHold); hold > 0 {
-		if o.plan != nil && limit != &o.plan.limit {
-			s.Limit = &limit.over(&o.plan.limit).Limit
-		}
-		if deadline, ok := ctx.Deadline(); ok {
-			hold = min(hold, max(time.Until(deadline), 0))
-		}
-		s.Hold = int64(hold)
-	}
-}
-
-// faultIn returns the error of a draw that is not valid. It leaves out the key.
-func (l *Limiter) faultIn(d Draw) error {
-	b, fault := d.opts.bucket, "the share to shed below is not from 0 to 1"
-	switch {
-	case b.limiter == nil:
-		return errors.New("ratelimit: a draw is from a nil bucket")
-	case b.limiter != l:
-		fault = "it belongs to another limiter"
-	case d.cost < 0:
-		fault = "the cost is negative"
-	case d.opts.fault != nil:
-		fault = "a draw's own " + strings.TrimPrefix((*d.opts.fault).Error(), "the ")
-	}
-	return fmt.Errorf("ratelimit: bucket %q: %s", b.Name(), fault)
-}

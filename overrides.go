@@ -5,12 +5,69 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
+	"github.com/ratelimit/ratelimit/internal/key"
+	"github.com/ratelimit/ratelimit/internal/keymap"
 	"github.com/ratelimit/ratelimit/internal/link"
 	"github.com/ratelimit/ratelimit/internal/override"
 )
+
+// SetOverrides replaces all of b's per-key limits in one step. An override
+// applies to the keys whose first part it names; [Unlimited] exempts them. What a
+// key has used stays used. If a limit is not valid, or is of another family than
+// the rest, SetOverrides returns an error and changes nothing.
+func (b *Bucket) SetOverrides(overrides map[string]Limit) error {
+	b.changing.Lock()
+	defer b.changing.Unlock()
+	old := b.limits.Load()
+	next := limits{base: old.base, stored: old.stored}
+	if len(overrides) > 0 {
+		next.overrides = keymap.New[bucketLimit](len(overrides))
+	}
+	// A key that stays under the same *bucketLimit needs no conversion.
+	prepared := map[Limit]*bucketLimit{old.base.spec: old.base}
+	for _, limit := range old.overrides.All() {
+		prepared[limit.spec] = limit
+	}
+	faults, family := map[string]bool{}, oneFamily{} // the faults leave out the keys, which may be secrets
+	for first, spec := range overrides {
+		limit := prepared[spec]
+		if limit == nil {
+			var err error
+			if limit, err = b.prepareLimit(spec); err == nil && !family.takes(spec) {
+				err = errMixedFamilies
+			}
+			if prepared[spec] = limit; err != nil {
+				faults[err.Error()] = true
+			}
+		}
+		next.overrides.Add(first, limit)
+	}
+	if len(faults) == 0 && family.sample != (Limit{}) {
+		if err := b.adopt(family.sample); err != nil {
+			faults[err.Error()] = true
+		}
+	}
+	if len(faults) > 0 {
+		return fmt.Errorf("ratelimit: bucket %q: an override: %s", b.Name(), slices.Min(slices.Collect(maps.Keys(faults))))
+	}
+	b.setLimits(&next)
+	return nil
+}
+
+// Overrides returns a copy of the limits that [Bucket.SetOverrides] has set. The
+// map's keys are raw, and may be secrets.
+func (b *Bucket) Overrides() map[string]Limit {
+	current := b.limits.Load().overrides
+	overrides := make(map[string]Limit, current.Len())
+	for first, limit := range current.All() {
+		overrides[first] = limit.spec
+	}
+	return overrides
+}
 
 // A StoredOverride is a limit that [Bucket.Override] has given to a key.
 type StoredOverride struct {
@@ -75,12 +132,15 @@ func (b *Bucket) StoredOverrides(ctx context.Context) ([]StoredOverride, error) 
 	return all, err
 }
 
-// fault returns err with the name of b, or nil for nil.
-func (b *Bucket) fault(err error) error {
-	if err == nil {
-		return nil
+// inForce returns the override for the key of a draw, or else otherwise.
+func (all *limits) inForce(text string, joined bool, otherwise *bucketLimit) *bucketLimit {
+	first := key.Of(text, joined).First
+	if all.stored != nil {
+		if limit := all.base.bucket.storedLimit(all.stored, first); limit != nil {
+			return limit
+		}
 	}
-	return fmt.Errorf("ratelimit: bucket %q: %w", b.Name(), err)
+	return cmp.Or(all.overrides.Get(first), otherwise)
 }
 
 type (
