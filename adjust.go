@@ -7,24 +7,21 @@ import (
 	"github.com/ratelimit/ratelimit/internal/engine"
 )
 
-// Charge records usage that is known only afterwards, such as bytes sent. It is
-// never refused, and works on a context that is done. It may leave a key in debt,
-// which later calls must wait off. A debt is capped at 120 years and 10^15 tokens.
-// Places cannot be charged; see [AtOnce].
+// Charge takes tokens for usage that is known only afterwards, such as bytes sent. It is never
+// refused, and works even if ctx is done. It may leave a key in debt, and the key's calls are then
+// refused until the refill has paid that. A debt is capped at 120 years and 10^15 tokens.
+// A draw under a limit of [AtOnce] is an error.
 func (l *Limiter) Charge(ctx context.Context, draws ...Draw) error {
 	return l.adjust(ctx, engine.Charge, draws, nil)
 }
 
-// Refund gives back the cost of draws to their keys, for a call that was admitted with
-// the decision d. It works on a context that is done.
+// Refund gives back tokens that a call took. d is the decision of that call, and the cost of each
+// draw is how many tokens to give back to its key. It works even if ctx is done, and needs no
+// [Draw.Under], since d has the limits. Refund each draw once: a repeat is not detected.
 //
-// A key gets back no more than that call took from it, and no more than would still be
-// in use if no call had come after it. So tokens that have refilled since do not come
-// back a second time, and a fixed window's refund ends with the window. A refusal, or
-// the decision of [Limiter.Peek], gives nothing back. A draw that brought its own limit
-// need not bring it again.
-//
-// Refund each draw once: a repeat is not detected.
+// A key gets back no more than the call took from it, so a refusal or the decision of
+// [Limiter.Peek] gives nothing back. Tokens that have refilled since the call do not come
+// back a second time. Under a fixed window, nothing comes back once the window has ended.
 func (l *Limiter) Refund(ctx context.Context, d Decision, draws ...Draw) error {
 	if !d.Allowed {
 		return nil
@@ -35,9 +32,9 @@ func (l *Limiter) Refund(ctx context.Context, d Decision, draws ...Draw) error {
 	return l.adjust(ctx, engine.Refund, draws, &d)
 }
 
-// Reset gives the keys of draws all of their tokens back, whatever the costs, and ends their
-// lockouts. It works on a context that is done. While a shared store is down, it resets this server's own
-// count and returns an error.
+// Reset makes the key of each draw full again, whatever the draw's cost, and ends its lockout.
+// It works even if ctx is done. While a shared store is down, Reset changes only this server's
+// own count, and returns an error.
 func (l *Limiter) Reset(ctx context.Context, draws ...Draw) error {
 	return l.adjust(ctx, engine.Reset, draws, nil)
 }
@@ -51,17 +48,17 @@ func (l *Limiter) adjust(ctx context.Context, op engine.Op, draws []Draw, d *Dec
 	} else if n > inlineDraws {
 		steps = make([]engine.Step, n)
 	}
-	by := releases
+	flags := canRelease
 	if op == engine.Charge {
-		by = 0
+		flags = 0
 	}
-	steps, err := l.prepare(ctx, op, draws, steps, by)
+	steps, err := l.toSteps(ctx, op, draws, steps, flags)
 	switch {
 	case err != nil:
 		return err
 	case op == engine.Charge:
 		if _, err = l.engine.Run(ctx, op, steps); err == nil && l.isObserved() {
-			l.observe(ctx, steps, 0)
+			l.notifySteps(ctx, steps, 0)
 		}
 		return err
 	case op == engine.Reset:

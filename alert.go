@@ -8,13 +8,13 @@ import (
 	"github.com/ratelimit/ratelimit/internal/key"
 )
 
-// WithAlert calls alert when a key reaches its ceiling, which is when a draw is
-// refused as [Exhausted], [Shed] or [LockedOut]. It does so once for each bucket, key and reason in
-// an interval, however many calls are refused. Each process alerts for itself.
+// WithAlert calls alert when a key runs out, which is when a draw is refused as [Exhausted], [Shed] or
+// [LockedOut]. It calls alert once in each interval for each bucket, key and reason, however many
+// calls are refused. Each process alerts for itself.
 //
 // Alerts are made one at a time, on another goroutine, so a slow hook never holds
-// up a request. The event's context is not cancelled when its request ends. While 1,024
-// alerts are waiting, a key alerts at a later refusal instead.
+// up a request. The event's context is not cancelled when its request ends. If 1,024
+// alerts are already waiting, a new one is put off until the key's next refusal.
 func WithAlert(interval time.Duration, alert func(Event)) Option {
 	need(alert != nil, "WithAlert: pass a function, or leave the option out")
 	need(Per(1, interval).validate() == nil, "WithAlert(%v): write an interval from 1ms to 366 days", interval)

@@ -13,12 +13,12 @@ import (
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// CountUnauthorized returns middleware that draws by rules for each request that
-// is answered 401 or 403, and answers 429 instead if that is refused. Put it
-// outside your authentication.
+// CountUnauthorized returns middleware that limits requests with bad credentials. Put it outside
+// your authentication. When a request is answered 401 or 403, it takes the draws of rules. If those
+// are refused, the client gets a 429 instead.
 //
-// Authentication runs however empty the bucket is, so nobody without a key can
-// lock its owner out. For secrets that can be guessed, use [Limiter.CountAttempts].
+// Authentication runs even when the key is empty, so a stranger cannot lock out a client that has
+// valid credentials. It follows that this does not stop guessing: for passwords, use [Limiter.CountAttempts].
 //
 // Only the HTTP status counts. gRPC's own UNAUTHENTICATED comes with a 200, and draws nothing.
 func (l *Limiter) CountUnauthorized(rules ...Rule) func(http.Handler) http.Handler {
@@ -51,14 +51,14 @@ func (l *Limiter) CountUnauthorized(rules ...Rule) func(http.Handler) http.Handl
 	}
 }
 
-// CountAttempts returns middleware for a login, or for anything else that can be
-// guessed at. Each request draws by rules before the handler runs, and gets its tokens
-// back only if the handler calls [Succeeded]. The status plays no part, and neither does
-// the way in which the request ends. Once a bucket is empty the handler does not run.
+// CountAttempts returns middleware for a login, or for anything else that can be guessed at.
+// Each request is an attempt. It takes the draws of rules before the handler runs, and is refused
+// if they have no tokens. It gets the tokens back only if the handler calls [Succeeded], whatever
+// the response's status is.
 //
-// What the handler draws from l with the request's context, before it calls Succeeded,
-// is part of the attempt. So it can count the account that it has read from the body.
-// The draws of other limiters, and of middleware further in, are never given back.
+// The handler can add to the attempt, as when it reads the account's name from the body. Whatever
+// it draws from l with the request's context, before it calls Succeeded, is given back too. Draws
+// from other limiters, and those of middleware behind this one, are not.
 func (l *Limiter) CountAttempts(rules ...Rule) func(http.Handler) http.Handler {
 	rules = checkRules(rules)
 	l.countsAttempts.Store(true)
@@ -85,10 +85,10 @@ func (l *Limiter) CountAttempts(rules ...Rule) func(http.Handler) http.Handler {
 	}
 }
 
-// Succeeded tells [Limiter.CountAttempts] that the request with this context was no
-// wrong guess, and gives back the tokens of its attempt. Call it before you write the
-// response, so that the headers show that. A second call does nothing, and neither does
-// one outside that middleware.
+// Succeeded tells [Limiter.CountAttempts] that the guess was right, and gives back the tokens that
+// the attempt took. ctx is the request's context. Call it before you write the response, so that
+// the headers show the tokens as given back. A second call does nothing, and neither does a call
+// outside that middleware.
 func Succeeded(ctx context.Context) {
 	for a := attemptIn(ctx); a != nil; a = a.outer {
 		a.mu.Lock()
@@ -115,18 +115,18 @@ func (l *Limiter) undo(ctx context.Context, c *attemptCall) {
 	_ = l.adjust(ctx, engine.Refund, refunds, &c.decision)
 }
 
-// ClearOnSuccess makes [Succeeded] reset the keys that the attempt drew from in this bucket, instead
-// of giving back only its own tokens. That is right for a key that names an account. For an
-// address it is wrong: a guesser would clear it by logging in to an account of their own.
+// ClearOnSuccess makes [Succeeded] reset the attempt's keys in this bucket, so that earlier failures are
+// forgotten. By default a success gives back only its own tokens. Use it for a key that names an
+// account. Do not use it for an address: a guesser could clear that by logging in to their own account.
 func ClearOnSuccess() BucketOption { return func(s *bucketSettings) { s.clearOnSuccess = true } }
 
-// Lockout makes a bucket lock a key out when it refuses that key as [Exhausted]. That is a breach.
-// The first lockout lasts for first, and each further one twice as long as the last, up to longest.
-// Calls during a lockout are refused as [LockedOut], and do not prolong it. Breaches are forgotten
-// once longest has passed since the last lockout ended, or when the key is reset.
+// Lockout makes a bucket lock a key out when it refuses that key as [Exhausted]. The first lockout
+// lasts for first, and each further one twice as long as the one before, up to longest. Calls during
+// a lockout are refused as [LockedOut], and do not prolong it. The doubling starts over when the key
+// is reset, or once longest has passed since its last lockout ended.
 //
-// A stranger can lock out any key that they can name. So for a login, lock out the pair of account
-// and address, and only limit the account.
+// A stranger can lock out any key that they can name. So for a login, put the lockout on a key made
+// of the account and the address, and give the account alone a plain limit.
 func Lockout(first, longest time.Duration) BucketOption {
 	need(minPeriod <= first && first <= longest && longest <= maxPeriod,
 		"Lockout(%v, %v): write two times from 1ms to 366 days, the shorter one first", first, longest)
@@ -191,8 +191,8 @@ func (l *Limiter) joinAttempt(ctx context.Context, d *Decision, draws []Draw) {
 	}
 }
 
-// add makes an admitted call part of a, unless a has succeeded already. If w is not nil
-// it also sets the headers, which show what a success leaves until the attempt has failed.
+// add makes an admitted call part of a, unless a has succeeded already. If w is not nil, add also
+// sets the headers as a success would leave them. If there is no success, showFailure corrects them.
 func (a *attempt) add(w http.ResponseWriter, report *response.Report, d *Decision, draws []Draw) {
 	a.mu.Lock()
 	open := !a.succeeded && d.count > 0
@@ -240,7 +240,7 @@ func (d Decision) refunded() Decision {
 	entries := d.entries()
 	for i := range entries {
 		switch e := &entries[i]; {
-		case ownerOf(e.limit).bucket.clearOnSuccess:
+		case bucketLimitOf(e.limit).bucket.clearOnSuccess:
 			e.Taken = e.Used
 			fallthrough
 		case !e.hasPlaces():

@@ -22,26 +22,26 @@ import (
 type Bucket struct {
 	limiter *Limiter
 	limits  atomic.Pointer[limits]
-	bit     uint64 // one bit, which few other buckets have; it shows quickly that a chain repeats no bucket
+	bit     uint64 // one of 64, so that a chain can tell quickly whether it may name a bucket twice
 
-	onePart, manyParts drawOptions // of the draws that For returns
+	onePart, manyParts drawOptions // for the draws that For returns, by how many parts the key has
 
 	engine engine.Bucket
 
 	// These are the settings that the engine does not have.
 	declared       Limit
-	owner          string        // its name in a store
+	storeName      string        // its name in a store
 	lapse          time.Duration // 0 for the default
 	inOutage       fleet.Mode
 	clearOnSuccess bool
 
-	family atomic.Uint32 // of its limits, as traits; 0 while all have been Unlimited
+	family atomic.Uint32 // the result of Limit.family for its limits; 0 while all have been Unlimited
 
 	recent atomic.Pointer[recentOptions] // of draws that hold or shed
 	plans  atomic.Pointer[plans]         // nil until a draw brings a limit
 
 	changing     sync.Mutex // held while limits is replaced
-	forgottenLog throttle   // of the line about forgotten keys
+	forgottenLog throttle   // for the log line about forgotten keys
 }
 
 // limits are a bucket's limits at one moment. They are replaced, never changed.
@@ -61,12 +61,12 @@ type bucketSettings struct {
 	lockout *rule.Lockout
 	warnAt  float64
 	lapse   time.Duration
-	shared  fleet.BucketSettings
+	inStore fleet.BucketSettings
 }
 
-// CountRefused makes a bucket keep its charge when a later bucket in the same call
-// refuses, or when the call is cancelled while it is held for another bucket. By
-// default such a call costs nothing.
+// CountRefused makes a bucket count a call that a later bucket in the chain refuses, or that is
+// cancelled while it is held for another bucket. By default such a call costs nothing. Use it on
+// a limit by address, so that a client cannot send refused requests for free.
 func CountRefused() BucketOption { return func(s *bucketSettings) { s.countRefused = true } }
 
 // Shadow makes a bucket count as usual and tell the observer what it would refuse.
@@ -74,60 +74,65 @@ func CountRefused() BucketOption { return func(s *bucketSettings) { s.countRefus
 // try out a limit.
 func Shadow() BucketOption { return func(s *bucketSettings) { s.shadow = true } }
 
-// Batched lets a bucket in a shared store answer most calls without a round trip,
-// from tokens that it draws ahead. Up to 2.5 % of the burst may then get past the
-// limit, and Remaining is approximate. It has no effect in memory. It is for limits that
-// refill, and does not go with [Lockout] or [WarnAt], which need exact counts.
+// Batched lets a server answer most calls on a busy key without a round trip to the shared store,
+// from tokens that it borrows in advance. Up to 2.5 % of the burst may then get past the limit, and
+// Remaining is approximate. By default counts are exact. It has no effect in memory. It is for limits
+// that refill, and does not go with [Lockout] or [WarnAt], which need exact counts.
 func Batched() BucketOption { return func(s *bucketSettings) { s.batched = true } }
 
-// WarnAt raises [EventNearLimit] for the call that takes what a key has used up to the given share of
-// its burst, rounded to the nearest token. Of all the servers that share a store, just that call
-// raises it. It is raised again once the key has dropped below the share, as in a new month, and reaches it anew.
+// WarnAt makes a bucket raise [EventNearLimit] when a key has used the given share of its burst,
+// rounded to the nearest token. Only the call that reaches the share raises the event, even if many
+// servers share a store. If the key drops below the share, as in a new month, the call that reaches
+// it again raises another. By default a bucket gives no warning.
 func WarnAt(share float64) BucketOption {
 	need(0 < share && share <= 1, "WarnAt(%v): write a share above 0 and up to 1, such as 0.8", share)
 	return func(s *bucketSettings) { s.warnAt = share }
 }
 
-// Bucket declares a bucket. Its name appears in headers, metrics and a shared
-// store's keys. It panics if the limit is not valid or does not go with the
+// Bucket declares a bucket. Call it once for each bucket, at start-up. The name appears in headers,
+// in metrics and in a shared store. Bucket panics if the limit is not valid or does not go with the
 // options, or if the name is taken or is not 1 to 64 printable ASCII characters.
 func (l *Limiter) Bucket(name string, limit Limit, opts ...BucketOption) *Bucket {
 	unprintable := func(r rune) bool { return r < ' ' || r > '~' }
 	need(strings.TrimSpace(name) != "" && len(name) <= 64 && !strings.ContainsFunc(name, unprintable),
 		`bucket name %q: write 1 to 64 printable ASCII characters, as in "send"`, name)
-	s := bucketSettings{shared: fleet.BucketSettings{Owner: ":" + name}}
+	s := bucketSettings{inStore: fleet.BucketSettings{Owner: ":" + name}}
 	if l.failClosed {
-		s.shared.InOutage = fleet.Fail
+		s.inStore.InOutage = fleet.Fail
 	}
 	for _, opt := range opts {
 		need(opt != nil, "bucket %q: a BucketOption is nil: leave it out", name)
 		opt(&s)
 	}
 	need(!s.batched || s.lockout == nil && s.warnAt == 0, "bucket %q: Lockout and WarnAt need exact counts: leave out Batched", name)
-	b := &Bucket{limiter: l, declared: limit, owner: s.shared.Owner, lapse: s.lapse, inOutage: s.shared.InOutage, clearOnSuccess: s.clearOnSuccess, engine: engine.Bucket{
-		Name: name, CountRefused: s.countRefused, Shadow: s.shadow, Batched: s.batched, Lockout: s.lockout, WarnAt: s.warnAt,
-	}}
+	b := &Bucket{
+		limiter: l, declared: limit, storeName: s.inStore.Owner,
+		lapse: s.lapse, inOutage: s.inStore.InOutage, clearOnSuccess: s.clearOnSuccess,
+		engine: engine.Bucket{
+			Name: name, CountRefused: s.countRefused, Shadow: s.shadow, Batched: s.batched, Lockout: s.lockout, WarnAt: s.warnAt,
+		},
+	}
 	b.onePart, b.manyParts = drawOptions{bucket: b, limiter: l}, drawOptions{bucket: b, limiter: l, joined: true}
-	l.engine.Declare(&b.engine, upkeep{b})
+	l.engine.Declare(&b.engine, tableEvents{b})
 	b.limits.Store(&limits{})
 	if err := b.SetLimit(limit); err != nil {
 		panic(err.Error())
 	}
 
 	l.mu.Lock()
-	taken := l.byOwner[b.owner] != nil
+	taken := l.byStoreName[b.storeName] != nil
 	if !taken {
 		b.engine.Index, b.bit = len(l.buckets), 1<<(len(l.buckets)%64)
 		if l.server != nil {
-			l.server.Declare(s.shared)
+			l.server.Declare(s.inStore)
 		}
-		l.byOwner[b.owner], l.buckets = b, append(l.buckets, b)
+		l.byStoreName[b.storeName], l.buckets = b, append(l.buckets, b)
 	}
 	l.mu.Unlock()
 	need(!taken, "bucket %q is declared twice: keep the first *Bucket, or choose another name", name)
 	if book := l.stored.Load(); book != nil {
-		if set := book.Of(b.owner); set != nil {
-			b.follow(set)
+		if set := book.Of(b.storeName); set != nil {
+			b.useStored(set)
 		}
 	}
 	l.notify(Event{Kind: EventDeclared, Bucket: b})
@@ -141,10 +146,11 @@ func (b *Bucket) Name() string { return b.engine.Name }
 // whose tokens are all back, until they are cleared away.
 func (b *Bucket) Len() int { return b.engine.Len() }
 
-// Allow draws one token for a key and reports whether it was admitted. It is false
-// if [Limiter.Take] would return an error, as for a nil bucket, and for a limit of
-// [AtOnce], whose places it could not free. With a shared store it may wait for as long as
-// the store's timeout.
+// Allow takes one token for a key, and reports whether there was one. With a shared store it
+// waits for the store's answer, or for its timeout.
+//
+// Allow is false wherever [Limiter.Take] would return an error, as for a nil bucket. It is also
+// false under a limit of [AtOnce], because it gives no decision to release the place by.
 func (b *Bucket) Allow(key ...string) bool {
 	if b == nil {
 		return false
@@ -157,10 +163,9 @@ func (b *Bucket) Allow(key ...string) bool {
 	return allowed
 }
 
-// Limit returns the limit in force for a key: its stored override as this server last read it, or else
-// its override from [Bucket.SetOverrides], or else [Bucket.BaseLimit].
-// With no parts that is the empty key, as in [Bucket.For]. For a nil bucket it returns
-// the zero Limit.
+// Limit returns the limit in force for a key. That is its override from [Bucket.Override], as this
+// server last read it, or else its override from [Bucket.SetOverrides], or else [Bucket.BaseLimit].
+// For a nil bucket it returns the zero Limit.
 func (b *Bucket) Limit(key ...string) Limit {
 	if b == nil {
 		return Limit{}
@@ -176,8 +181,9 @@ func (b *Bucket) BaseLimit() Limit { return b.limits.Load().base.spec }
 // DeclaredLimit returns the limit that b was declared with, whatever has been set since.
 func (b *Bucket) DeclaredLimit() Limit { return b.declared }
 
-// Check returns nil if b could have all of limits, as its own or as overrides, and changes nothing.
-// They must be valid, be of one family with its limits so far, and go with its options and its store.
+// Check returns nil if [Bucket.SetLimit] and [Bucket.SetOverrides] would accept all of limits.
+// It changes nothing. The limits must be valid, be of the same family as the bucket's limits so
+// far, and go with the bucket's options and store.
 func (b *Bucket) Check(limits ...Limit) error {
 	var family oneFamily
 	for _, spec := range limits {
@@ -186,7 +192,7 @@ func (b *Bucket) Check(limits ...Limit) error {
 			err = fmt.Errorf("limit %q: %w", spec, errMixedFamilies)
 		}
 		if err != nil {
-			return b.fault(err)
+			return b.wrap(err)
 		}
 	}
 	return nil
@@ -211,37 +217,37 @@ func (b *Bucket) SetLimit(limit Limit) error {
 	}
 	var err error
 	if next.base, err = b.prepareLimit(limit); err == nil {
-		err = b.adopt(limit)
+		err = b.adoptFamily(limit)
 	}
 	if err != nil {
-		return b.fault(err)
+		return b.wrap(err)
 	}
 	b.setLimits(&next)
 	return nil
 }
 
-// fault returns err with the name of b, or nil for nil.
-func (b *Bucket) fault(err error) error {
+// wrap adds the name of b to err. It returns nil for nil.
+func (b *Bucket) wrap(err error) error {
 	if err == nil {
 		return nil
 	}
 	return fmt.Errorf("ratelimit: bucket %q: %w", b.Name(), err)
 }
 
-// upkeep hears from the tables of a bucket.
-type upkeep struct{ *Bucket }
+// tableEvents is told of the housekeeping that the engine does on the keys of a bucket.
+type tableEvents struct{ *Bucket }
 
 // Forgot tells the operator that the bucket has forgotten keys to stay within its bound.
-func (b upkeep) Forgot(keys int, now rule.Time) {
+func (b tableEvents) Forgot(keys int, now rule.Time) {
 	b.limiter.notify(Event{Kind: EventForgotten, Bucket: b.Bucket, Keys: keys})
 	if b.forgottenLog.due(now) {
-		b.limiter.Logger().Warn("ratelimit: a bucket is at its bound and forgets the keys nearest to full; WithMaxKeys raises it",
+		b.limiter.Logger().Warn("ratelimit: a bucket is at its bound and forgets the keys that have used least; WithMaxKeys raises it",
 			"bucket", b.Name(), "max_keys", b.limiter.maxKeys)
 	}
 }
 
 // Tidied drops some of the plans that draws no longer bring.
-func (b upkeep) Tidied(shard int, now rule.Time) {
+func (b tableEvents) Tidied(shard int, now rule.Time) {
 	if all := b.plans.Load(); all != nil {
 		all.Tidy(shard, time.Duration(now.Mono))
 	}

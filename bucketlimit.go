@@ -20,12 +20,13 @@ type bucketLimit struct {
 	bucket  *Bucket
 	spec    Limit
 
-	// beneath is set in an override that a held draw is under, and is the limit that the draw brought.
+	// beneath is set only in the copy of an override that a held draw waits under. It is the draw's
+	// own limit, which applies again if the override is removed during the wait.
 	beneath *bucketLimit
 }
 
-// ownerOf returns the bucketLimit that limit is a part of.
-func ownerOf(limit *engine.Limit) *bucketLimit { return limit.Owner.(*bucketLimit) }
+// bucketLimitOf returns the bucketLimit that embeds limit.
+func bucketLimitOf(limit *engine.Limit) *bucketLimit { return limit.Owner.(*bucketLimit) }
 
 // InForce implements [engine.Owner].
 func (l *bucketLimit) InForce(key string, joined bool) *engine.Limit {
@@ -47,7 +48,7 @@ func (l *bucketLimit) InForce(key string, joined bool) *engine.Limit {
 // Equal implements [engine.Owner].
 func (l *bucketLimit) Equal(other engine.Owner) bool { return l.spec == other.(*bucketLimit).spec }
 
-// over returns the override l for a draw that has brought a limit, which applies if l is removed.
+// over returns a copy of the override l that has drawn beneath it.
 func (l *bucketLimit) over(drawn *bucketLimit) *bucketLimit {
 	over := new(*l)
 	over.Owner, over.beneath = over, drawn
@@ -68,7 +69,8 @@ func (b *Bucket) prepareIn(limit *bucketLimit, c *rule.Calendar, spec Limit) err
 	if err := cmp.Or(spec.validate(), b.accepts(spec)); err != nil {
 		return err
 	}
-	if limit.spec, limit.bucket = spec, b; spec.is(unlimited) {
+	limit.spec, limit.bucket = spec, b
+	if spec.is(unlimited) {
 		return nil
 	}
 	l := b.limiter
@@ -139,9 +141,9 @@ func (b *Bucket) accepts(spec Limit) error {
 	return nil
 }
 
-// adopt makes the family of a prepared limit that of b. It fails only if a call that was
-// made at the same time has given b another.
-func (b *Bucket) adopt(spec Limit) error {
+// adoptFamily gives b the family of spec, if it has none yet. spec has been accepted already, so
+// adoptFamily fails only if a concurrent call has given b another family.
+func (b *Bucket) adoptFamily(spec Limit) error {
 	if spec.is(inFlight) {
 		b.limiter.engine.CountPlaces(&b.engine, int64(cmp.Or(b.lapse, defaultLapse)))
 		b.limiter.countsPlaces.Store(true)
@@ -150,8 +152,9 @@ func (b *Bucket) adopt(spec Limit) error {
 	return b.accepts(spec)
 }
 
-// anyLimit returns some limit of the bucket's family, under which a key can be reached.
-func (b *Bucket) anyLimit() *bucketLimit {
+// sampleLimit returns an arbitrary limit of the bucket's family. Reset and Refund need one to find
+// a key whose limit is now Unlimited or 0.
+func (b *Bucket) sampleLimit() *bucketLimit {
 	spec := PerSecond(1)
 	switch traits(b.family.Load()) {
 	case sliding:
@@ -188,7 +191,7 @@ func newHeaders(style *response.Style, bucket string, spec Limit) *limitHeaders 
 
 // headers returns the limit of e as the headers give it.
 func (e *entry) headers() *response.Limit {
-	limit := ownerOf(e.limit)
+	limit := bucketLimitOf(e.limit)
 	h := limit.headers
 	if limit.Calendar == nil {
 		return &h.Limit

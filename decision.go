@@ -14,14 +14,14 @@ import (
 
 // A Decision is the answer to a call. Its fields report one bucket: the one that
 // refused, or else the one with the fewest tokens left. [Decision.Quotas] gives the
-// figures of every bucket.
+// usage of every bucket.
 //
 // If no bucket limited the call, Bucket is empty and Remaining is [math.MaxInt].
 type Decision struct {
-	Allowed bool
+	Allowed bool   // the call was admitted
 	Reason  Reason // why the call was refused
 
-	count    uint16 // of entries
+	count    uint16 // how many entries there are
 	reached  uint16 // how many of those the call reached before it stopped
 	reported uint16 // the index of the reported entry, if Bucket is set
 	origins  uint16 // an engine.Origin for each entry
@@ -38,8 +38,8 @@ type Decision struct {
 	// Held is how long the call waited for room; see [Draw.HoldUpTo].
 	Held time.Duration
 
-	again time.Duration // the time until the same call would have room, even if this one was admitted
-	unix  int64         // when the figures held, in nanoseconds
+	untilRoom time.Duration // the time until the same call would have room, even if this one was admitted
+	unix      int64         // the Unix time of the decision, in nanoseconds
 
 	inline [inlineDraws]entry
 	spill  *spill // holds the entries instead, for a longer chain
@@ -92,7 +92,8 @@ func (d *Decision) find(id engine.ID, likely int) (*entry, engine.Origin) {
 	return nil, engine.Home
 }
 
-// originShift returns where [Decision.origins] has the two bits of entry i. The last stand for all later entries.
+// originShift returns where in Decision.origins the two bits of entry i are. The eighth entry
+// and all later ones share the last two bits.
 func originShift(i int) int { return 2 * min(i, 7) }
 
 // summarize fills in d, which is zero, from the steps of its call.
@@ -106,7 +107,7 @@ func (d *Decision) summarize(steps []engine.Step, held int64) {
 		s, e := &steps[i], &entries[i]
 		e.limit, e.hash = s.Limit, s.Hash
 		if e.Read(&s.Level, s.Taken); s.Outcome != engine.Charged || e.Used+s.Cost+s.Keep > s.Limit.Burst || s.Ahead > 0 || s.Origin != engine.Home || s.InFlight() || s.Lock != nil {
-			d.noteShortage(s, e, i)
+			d.noteUnusual(s, e, i)
 		}
 	}
 	at := int(d.reported)
@@ -116,14 +117,15 @@ func (d *Decision) summarize(steps []engine.Step, held int64) {
 			return
 		}
 	} else if d.Reason != NeverFits {
-		d.RetryAfter = max(d.again, 1) // room may have come while a batch was held
+		d.RetryAfter = max(d.untilRoom, 1) // room may have come while a batch was held
 	}
 	d.report(&entries[at], at)
 	d.unix = steps[at].Level.Now.Unix()
 }
 
-// noteShortage takes in step i, which was not charged, fell back, is in flight, or may have no room for the same draw again.
-func (d *Decision) noteShortage(s *engine.Step, e *entry, i int) {
+// noteUnusual does the part of summarize that most steps do not need. Step i needs it if it was not
+// charged, was decided in an outage, has places or a lockout, or has left too few tokens for a repeat.
+func (d *Decision) noteUnusual(s *engine.Step, e *entry, i int) {
 	if s.Ahead > 0 || s.Lock != nil || s.InFlight() {
 		e.Figures = s.Figures()
 	}
@@ -137,7 +139,7 @@ func (d *Decision) noteShortage(s *engine.Step, e *entry, i int) {
 		d.Allowed, d.Reason, d.reported = false, Reason(s.Reason), uint16(i)
 	}
 	if s.Cost > 0 && s.Reason != engine.NeverFits && !s.Limit.Bucket.Shadow {
-		d.again = max(d.again, time.Duration(s.UntilRoom()))
+		d.untilRoom = max(d.untilRoom, time.Duration(s.UntilRoom()))
 	}
 }
 
@@ -176,7 +178,7 @@ func (d *Decision) reportedEntry() *entry {
 // [Unlimited] if no bucket limited the call.
 func (d Decision) Limit() Limit {
 	if e := d.reportedEntry(); e != nil {
-		return ownerOf(e.limit).spec
+		return bucketLimitOf(e.limit).spec
 	}
 	return Unlimited
 }
@@ -190,21 +192,20 @@ func (d Decision) Time() time.Time {
 	return time.Unix(0, d.unix)
 }
 
-// Quotas returns the figures of each key that the call named, in the order of its
-// draws. That includes the buckets after one that refused. Draws for the same bucket
-// and key have one Quota between them. A draw has none if its limit is [Unlimited] or
-// its bucket is a [Shadow].
+// Quotas returns the usage of each key that the call named, in the order of its draws. That
+// includes the buckets after one that refused. Draws for the same bucket and key have one
+// Quota between them. A draw has none if its limit is [Unlimited] or its bucket is a [Shadow].
 func (d Decision) Quotas() []Quota {
 	quotas := make([]Quota, 0, d.count)
 	for _, e := range d.entries() {
 		if !e.limit.Bucket.Shadow {
-			quotas = append(quotas, ownerOf(e.limit).quota(e.Used, e.Reset))
+			quotas = append(quotas, bucketLimitOf(e.limit).quota(e.Used, e.Reset))
 		}
 	}
 	return quotas
 }
 
-// A Quota is the figures of one key in one bucket, as a call left them.
+// A Quota is the usage of one key in one bucket, as a call left it.
 //
 // In JSON its Limit is in the text form, and its Reset is whole seconds, rounded up:
 //
@@ -212,11 +213,11 @@ func (d Decision) Quotas() []Quota {
 type Quota struct {
 	Bucket    string // the name of the bucket
 	Limit     Limit  // the limit in force for the key
-	Used      int    // the tokens in use, rounded up; more than the burst in debt, and all of them in a lockout
+	Used      int    // the tokens in use, rounded up: above the burst if the key is in debt, and the whole burst if it is locked out
 	Remaining int    // the whole tokens that are left, never below 0
 
-	// Reset is the time until all of the tokens are back. For a fixed or calendar window
-	// that is the end of a window, even if nothing is used. For places that are taken it is a second.
+	// Reset is the time until the key is full. Under a fixed or calendar window it runs to the end of
+	// a window, even if nothing is used. Under [AtOnce] it is one second while any place is taken.
 	Reset time.Duration
 }
 

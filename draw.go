@@ -19,14 +19,14 @@ type Draw struct {
 // drawOptions holds a Draw's bucket, limit, hold and shed settings. Draws share it by
 // pointer, so that a Draw fits in registers. It does not change once made.
 type drawOptions struct {
-	bucket  *Bucket
-	limiter *Limiter // the bucket's, or nil if the options are not valid
-	plan    *plan    // the limit that the draw brings, or nil
-	special bool     // hold or shed is set
-	joined  bool     // the key is several parts, as key.Join writes them
-	hold    time.Duration
-	shed    float64
-	fault   *error // of a limit that the draw could not bring
+	bucket       *Bucket
+	limiter      *Limiter // the bucket's, or nil if the options are not valid
+	plan         *plan    // the limit that the draw brings, or nil
+	holdsOrSheds bool     // hold or shed is set
+	joined       bool     // the key is several parts, as key.Join writes them
+	hold         time.Duration
+	shed         float64
+	fault        *error // why the limit that was passed to Under is not valid, or nil
 }
 
 // For returns a draw of one token for a key. A key may have several parts, which
@@ -34,7 +34,8 @@ type drawOptions struct {
 // like any other. A draw from a nil bucket makes its call an error.
 func (b *Bucket) For(key ...string) Draw { return b.forKey(key, (*Bucket).forParts) }
 
-// forKey is given forParts as an argument because the compiler then inlines all of For.
+// forKey handles a key of one part. It gets forParts as an argument, instead of calling it by name,
+// because the compiler then inlines all of For.
 func (b *Bucket) forKey(key []string, otherwise func(*Bucket, []string) Draw) Draw {
 	if len(key) == 1 && b != nil {
 		return Draw{&b.onePart, key[0], 1}
@@ -63,9 +64,9 @@ func (d Draw) Cost(n int) Draw {
 	return d
 }
 
-// ShedBelow returns a draw that gives way to others. It passes only if the given
-// share of the burst, rounded to the nearest token, is still left after it. A share
-// outside 0 to 1 makes the call an error.
+// ShedBelow returns a draw that leaves the last tokens to more important calls. It is admitted only
+// if the given share of the burst, rounded to the nearest token, is still left after it. Otherwise
+// it is refused as [Shed]. The default share is 0. One outside 0 to 1 makes the call an error.
 func (d Draw) ShedBelow(share float64) Draw {
 	if o := d.opts; o != nil {
 		d.opts = o.with(o.hold, share)
@@ -73,12 +74,12 @@ func (d Draw) ShedBelow(share float64) Draw {
 	return d
 }
 
-// HoldUpTo returns a draw that may wait for room. If room comes within limit, and
-// before the context's deadline, the call takes its place in line, waits and passes.
+// HoldUpTo returns a draw that may wait for its tokens; by default a draw never waits. If the tokens
+// will come within limit, and before the context's deadline, the call waits and is then admitted.
 // Otherwise it is refused at once. Pass [Forever] to wait as long as the context allows.
 //
-// Calls pass in order of arrival. One whose context ends while it waits returns the
-// context's error, and the calls behind it move up.
+// Waiting calls are admitted in order of arrival. If the context of one ends, that call returns
+// the context's error, and the calls behind it move up.
 //
 // In a shared store, a call reserves its tokens only when its turn is within 5 s. Until
 // then other servers can take them, so it may wait longer, or be refused after all.
@@ -89,25 +90,28 @@ func (d Draw) HoldUpTo(limit time.Duration) Draw {
 	return d
 }
 
-// Forever is the longest hold.
+// Forever, passed to [Draw.HoldUpTo], lets a call wait as long as its context allows.
 const Forever time.Duration = 1<<63 - 1
 
 // with returns o with another hold and share.
 func (o *drawOptions) with(hold time.Duration, shed float64) *drawOptions {
 	want := *o
-	want.special, want.hold, want.shed = true, hold, shed
-	return want.shared()
+	want.holdsOrSheds, want.hold, want.shed = true, hold, shed
+	return want.intern()
 }
 
-// recentOptions are the options of recent draws. A program uses few, so a draw need not allocate.
+// recentOptions caches the options of recent draws. A program uses only a few different ones,
+// so HoldUpTo and ShedBelow rarely allocate.
 type recentOptions struct {
 	all  [8]atomic.Pointer[drawOptions]
-	made atomic.Uint32 // picks the place for the next
+	made atomic.Uint32 // how many have been made, which picks the slot for the next
 }
 
-// shared returns options like o, which is a copy that it may change, for draws to share.
-func (o *drawOptions) shared() *drawOptions {
-	if o.limiter = nil; 0 <= o.shed && o.shed <= 1 && o.fault == nil {
+// intern returns options that equal o, from the cache if it has them. o must be the caller's
+// own copy, as intern sets its limiter.
+func (o *drawOptions) intern() *drawOptions {
+	o.limiter = nil
+	if 0 <= o.shed && o.shed <= 1 && o.fault == nil {
 		o.limiter = o.bucket.limiter
 	}
 	kept := &o.bucket.recent

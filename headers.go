@@ -47,8 +47,8 @@ func WithHeaders(style HeaderStyle) Option {
 	return func(s *settings) { s.style, s.headerFunc = styles[style], nil }
 }
 
-// WithHeaderFunc is a header style of your own. The limiter calls set with an
-// empty header and the decision to report, and sends what it sets.
+// WithHeaderFunc replaces the limit headers with a style of your own. The limiter calls set with
+// an empty header and the decision to report, and sends the headers that set adds.
 //
 // If a request makes several calls, as with a draw in the handler, set is called again
 // after each. The decision then reports the bucket that is closest to running out, and
@@ -64,7 +64,7 @@ func WithHeaderFunc(set func(http.Header, Decision)) Option {
 func (l *Limiter) HeaderNames() []string { return l.style.Names() }
 
 // OmitHeaders leaves the limit headers out of the response that a handler is about to
-// write to w, so that a cache can store it without one client's figures. The request still
+// write to w, so that a cache can store it without one client's usage. The request still
 // counts, and a 429 keeps its headers. Call it after the handler's last [Limiter.Admit].
 func OmitHeaders(w http.ResponseWriter) { response.Omit(w.Header()) }
 
@@ -77,7 +77,7 @@ func (l *Limiter) SetHeaders(w http.ResponseWriter, decisions ...Decision) bool 
 	var best *Decision
 	for i := range decisions {
 		d := &decisions[i]
-		if e := d.reportedEntry(); e == nil || ownerOf(e.limit).bucket.limiter.style != l.style {
+		if e := d.reportedEntry(); e == nil || bucketLimitOf(e.limit).bucket.limiter.style != l.style {
 			continue
 		}
 		d.listIn(report, h)
@@ -96,7 +96,7 @@ func (l *Limiter) SetHeaders(w http.ResponseWriter, decisions ...Decision) bool 
 		d = withQuotasOf(d, decisions, func(kept, e entry) bool { return e.Used >= kept.Used }) // the last that was decided
 	}
 	if admitted {
-		d.Allowed, d.Reason, d.RetryAfter, d.again = true, 0, 0, 0
+		d.Allowed, d.Reason, d.RetryAfter, d.untilRoom = true, 0, 0, 0
 	}
 	l.setHeaders(w, report, &d)
 	return admitted
@@ -112,15 +112,16 @@ func (d *Decision) listIn(report *response.Report, h http.Header) {
 	}
 }
 
-// setHeaders adds a decided call to the headers of w. The RetryAfter of a refusal grows
-// to cover the calls that were admitted for the same request.
+// setHeaders adds a decided call to the headers of w. If the call was refused, it lengthens
+// d.RetryAfter so that the request's earlier calls will have room for the retry too.
 func (l *Limiter) setHeaders(w http.ResponseWriter, report *response.Report, d *Decision) {
 	e, h := d.reportedEntry(), w.Header()
 	if e == nil {
 		return
 	}
 	d.listIn(report, h)
-	if report.Cover(d.again); !d.Allowed {
+	report.Cover(d.untilRoom)
+	if !d.Allowed {
 		d.RetryAfter = report.Refuse(w, d.RetryAfter)
 	}
 	result := response.Result{
@@ -158,8 +159,8 @@ func (l *Limiter) ownHeadersAfter(report *response.Report, d *Decision, reported
 	return &ownHeaders{l.headerFunc, withQuotasOf(shown, []Decision{before.decision, *d}, func(_, _ entry) bool { return true })}
 }
 
-// withQuotasOf returns d with the entries of all, one of which has d's reported key.
-// Where several have the same key, replaces says whether a later entry stands for them.
+// withQuotasOf returns d with the entries of every decision in all, which must include d's reported key.
+// Where two entries have the same key, replaces says whether to keep the later one.
 func withQuotasOf(d Decision, all []Decision, replaces func(kept, later entry) bool) Decision {
 	var merged []entry
 	index := map[engine.ID]int{}

@@ -11,14 +11,14 @@ import (
 	"github.com/ratelimit/ratelimit/internal/zone"
 )
 
-// A Limit is a count of tokens per period, and a burst: the most that a bucket
-// holds. Limits are comparable values, and have a text form; see [ParseLimit].
+// A Limit is a count of tokens that come back in each period, and a burst: the most tokens that
+// a key can have. Limits are comparable values, and have a text form; see [ParseLimit].
 //
 // Limits come in three families, and those of one bucket are all of the same: limits that
 // refill (continuously, or in fixed or calendar windows), sliding windows, and calls in flight.
 //
-// Counts and bursts go up to 10^12 and periods from 1 ms to 366 days, and a bucket
-// must fill within 100 years. A count of 0 refuses everything. The zero Limit is
+// Counts and bursts go up to 10^12 and periods from 1 ms to 366 days, and an empty key
+// must be full within 100 years. A count of 0 refuses everything. The zero Limit is
 // not valid, and neither is a combination with no meaning, such as a sliding window with a burst.
 type Limit struct {
 	// The compiler keeps a value of up to four words in registers.
@@ -89,7 +89,8 @@ func PerMinute(count int) Limit { return Per(count, time.Minute) }
 // PerHour is Per(count, time.Hour).
 func PerHour(count int) Limit { return Per(count, time.Hour) }
 
-// PerDay is Per(count, 24*time.Hour).
+// PerDay is Per(count, 24*time.Hour), so its tokens come back continuously. For a day that
+// ends at midnight, add [Limit.In].
 func PerDay(count int) Limit { return Per(count, day) }
 
 // PerWeek returns a limit of count tokens in each calendar week. A week begins on Monday at
@@ -102,7 +103,8 @@ func PerMonth(count int) Limit {
 	return Limit{count: count, burst: count, period: time.Duration(rule.Month), traits: fixed | calendar | monthly}
 }
 
-// WithBurst returns l with a bucket that holds burst tokens.
+// WithBurst returns l with another burst, which is the most tokens that a key can have, and so
+// can spend at once. The default is the count.
 func (l Limit) WithBurst(burst int) Limit {
 	if !l.is(unlimited) {
 		l.burst = burst
@@ -133,18 +135,19 @@ func (l Limit) in(id zone.ID) Limit {
 	return l
 }
 
-// From returns l with fixed windows that start from anchor, such as the moment when a customer
+// From returns l with fixed windows that are counted from anchor, such as the moment when a customer
 // signed up. The period must be a day, a week or a month. The zero time stands for the default start.
 //
-// Windows begin at the anchor's time of day, to the second, and on its day of the week or the month.
-// Those are read in UTC or in the zone of [Limit.In], whatever zone anchor came in. A month
-// that lacks the day begins on its last. A time that the clocks skip becomes the first one
-// after the gap, and of a time that comes twice the first counts.
+// Each window begins on the anchor's day of the week or the month, at its time of day, to the second.
+// The day and the time are read in the zone of [Limit.In], or else in UTC; the zone of anchor itself
+// plays no part. In a month that lacks the day, the window begins on the last day. If the clocks skip
+// the time, it begins just after the gap. If they show the time twice, it begins at the first.
 func (l Limit) From(anchor time.Time) Limit {
 	if l.is(unlimited) {
 		return l
 	}
-	if l.traits = l.traits&^(anchored|anchorBits) | fixed | calendar; !anchor.IsZero() {
+	l.traits = l.traits&^(anchored|anchorBits) | fixed | calendar
+	if !anchor.IsZero() {
 		l.traits |= anchored | traits(min(max(anchor.Unix(), firstAnchor-1), lastAnchor+1))<<anchorShift
 	}
 	return l
@@ -179,7 +182,7 @@ func (l Limit) Count() int { return l.count }
 // whose windows differ in length, and 0 for [AtOnce].
 func (l Limit) Period() time.Duration { return l.period }
 
-// Burst returns the most tokens that a bucket holds.
+// Burst returns the most tokens that a key can have.
 func (l Limit) Burst() int { return l.burst }
 
 // Validate returns nil if a bucket can use l. Otherwise its error says what is wrong
@@ -263,7 +266,7 @@ func (l Limit) advertised() (count, seconds int64) {
 	return min(int64(l.count), field.MaxInteger/scale+1) * scale, int64(l.period) / g
 }
 
-// rate returns a valid limit that is not Unlimited as a rate, for a store that counts in steps of resolution.
+// rate returns a valid limit that is not Unlimited as a rate, for a store that counts time in units of resolution.
 func (l Limit) rate(resolution time.Duration) rule.Rate {
 	count, period, burst := int64(l.count), int64(l.period), int64(l.burst)
 	switch {

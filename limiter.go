@@ -26,21 +26,22 @@ type Limiter struct {
 	reporter response.Reporter
 	server   *fleet.Server // nil for counts in memory
 
-	stored    atomic.Pointer[storedBook]    // see book
+	stored    atomic.Pointer[storedBook]    // see overrideBook
 	observing atomic.Pointer[[]func(Event)] // nil if there is no observer
 
-	mu      sync.Mutex // guards buckets and byOwner, and is held to add an observer
-	buckets []*Bucket
-	byOwner map[string]*Bucket
+	mu          sync.Mutex // guards buckets and byStoreName, and is held to add an observer
+	buckets     []*Bucket
+	byStoreName map[string]*Bucket
 
 	countsAttempts atomic.Bool // CountAttempts is in use, so a context may hold an attempt
 	countsPlaces   atomic.Bool // some bucket is for calls in flight
 	proxyWatch     proxyWatch
 
-	authLog  throttle // of the line about authentication that fails
-	faultLog throttle // of the lines about draws that are not valid
-	causeLog throttle // of the line about a new cause of an outage
-	debtLog  throttle // of the line about use that will not be charged to the store
+	// Each of these keeps one kind of log line to once a minute.
+	authLog  throttle // authentication fails
+	faultLog throttle // a draw or a stored override is not valid
+	causeLog throttle // an outage has a new cause
+	debtLog  throttle // some of what was used in an outage will not be written back
 }
 
 // An Option configures a [Limiter] as [New] makes it. An option that is given a value
@@ -78,10 +79,11 @@ func New(opts ...Option) *Limiter {
 	need(s.proxies.header == "" || s.proxies.trustsAny(),
 		"WithForwardedHeader(%q): the header is read only from a trusted proxy: add WithTrustedProxies or WithTrustedSocket", s.proxies.header)
 	s.proxies.header = cmp.Or(s.proxies.header, "X-Forwarded-For")
-	l := &Limiter{settings: s, byOwner: map[string]*Bucket{}}
+	l := &Limiter{settings: s, byStoreName: map[string]*Bucket{}}
 	l.proxyWatch.init(l.proxies.header)
 	l.engine.Init(l.maxKeys)
-	if l.engine.After = time.After; l.clock != nil {
+	l.engine.After = time.After
+	if l.clock != nil {
 		l.engine.Clock.Injected, l.engine.After = l.clock.Now, l.clock.After
 	}
 	l.connectStore()
@@ -104,16 +106,18 @@ type Clock interface {
 	After(time.Duration) <-chan time.Time
 }
 
-// WithClock replaces the system's clock, which also works inside testing/synctest.
-// A clock that steps back creates no tokens: a step of up to 5 s is waited out,
-// and after a longer one counting goes on from the new time. A shared store counts
-// by its own clock.
+// WithClock makes the limiter read the time from c, for tests. The default is the system's
+// clock, which also works inside testing/synctest. A shared store always counts by its own clock.
+//
+// A clock that steps back creates no tokens. After a step of up to 5 s the refill pauses until
+// the clock has caught up. After a longer one it goes on from the new time.
 func WithClock(c Clock) Option {
 	need(c != nil, "WithClock(nil): leave the option out to use the system's clock")
 	return func(s *settings) { s.clock = c }
 }
 
-// Now returns the time that l counts by. With a shared store that is the store's, as far as l knows it.
+// Now returns the current time by the clock that l counts by. With a shared store that is the
+// store's clock, as estimated from the store's last answer.
 func (l *Limiter) Now() time.Time {
 	if l.server != nil {
 		return time.Unix(0, l.server.Now())
@@ -121,9 +125,9 @@ func (l *Limiter) Now() time.Time {
 	return time.Unix(0, l.engine.Clock.Now().Unix())
 }
 
-// WithMaxKeys bounds the keys that each bucket holds in memory, at about 35 bytes
-// each. The default is 1,100,000. Near the bound a bucket forgets the keys that have
-// used least, and says so in the log and to the observer. It never refuses a new key.
+// WithMaxKeys sets the most keys that each bucket holds in memory, at about 38 bytes each.
+// The default is 1,100,000. A bucket never refuses a new key. Near the bound it forgets the
+// keys that have used least, which makes them full again, and tells the log and the observer.
 func WithMaxKeys(n int) Option {
 	need(1 <= n && n <= 1e9, "WithMaxKeys(%d): write a number from 1 to 1,000,000,000", n)
 	return func(s *settings) { s.maxKeys = n }

@@ -16,9 +16,9 @@ import (
 // or return the zero [Draw] to skip the request.
 type Rule func(*http.Request) Draw
 
-// By returns the rule that draws one token from b for the key of each request.
-// Key on [Limiter.ClientIP] or on an identity that authentication has verified,
-// never on a raw header: a client can invent those.
+// By returns a rule that takes one token from b for each request, for the key that the function
+// key returns. Use [Limiter.ClientIP], or an identity that your authentication has verified. Never
+// use a header that you have not checked: a client could send a new value with each request.
 func (b *Bucket) By(key func(*http.Request) string) Rule {
 	need(b != nil, "By is called on a nil bucket: declare one with Limiter.Bucket")
 	need(key != nil, "bucket %q: By(nil): pass a function such as Limiter.ClientIP", b.Name())
@@ -52,16 +52,16 @@ func (rule Rule) On(patterns ...string) Rule {
 func PerIP(limit Limit, opts ...Option) func(http.Handler) http.Handler {
 	l := New(opts...)
 	byLimit := func(s *bucketSettings) {
-		s.shared.Owner, s.shared.Formerly = "@"+strings.ReplaceAll(limit.String(), " ", "_"), s.shared.Owner
+		s.inStore.Owner, s.inStore.Formerly = "@"+strings.ReplaceAll(limit.String(), " ", "_"), s.inStore.Owner
 	}
 	return l.Middleware(l.Bucket("ip", limit, byLimit).By(l.ClientIP))
 }
 
-// Middleware returns middleware that calls [Limiter.Admit] with the draws of
-// rules, and runs the handler if they are admitted.
+// Middleware returns middleware that asks each rule for a draw, and decides those draws as one call.
+// If the call is admitted, the handler runs. Otherwise the request is answered as by [Limiter.Admit].
 //
-// The response carries one set of headers, for the bucket that is closest to running
-// out. That holds even if other limiters, calls of Admit or upstream servers lie further in.
+// The response carries one set of limit headers, for the bucket that is closest to running out.
+// That includes the buckets of any other limiter, call of Admit or upstream server behind it.
 //
 // A gRPC, gRPC-Web or Connect request is refused in its own protocol, as RESOURCE_EXHAUSTED with the wait.
 func (l *Limiter) Middleware(rules ...Rule) func(http.Handler) http.Handler {
@@ -73,7 +73,8 @@ func (l *Limiter) Middleware(rules ...Rule) func(http.Handler) http.Handler {
 			var room [8]Draw
 			var d Decision
 			err := l.decideFor(res, r, l.drawsOf(r, rules, room[:0]), &d)
-			if l.answer(w, r, res.Report, &d, err); d.Allowed {
+			l.answer(w, r, res.Report, &d, err)
+			if d.Allowed {
 				next.ServeHTTP(wrapped, r)
 				res.Commit(http.StatusOK)
 			}
@@ -99,16 +100,16 @@ func (l *Limiter) drawsOf(r *http.Request, rules []Rule, draws []Draw) []Draw {
 	return draws
 }
 
-// Admit is [Limiter.Take] for a handler. It sets the headers, and reports whether
-// the request may go on. If not, Admit has answered it: with 429 for a refusal, 503 if
-// the store or the context ended the call, and 500 for a draw that is not valid.
+// Admit is [Limiter.Take] for a handler. It sets the limit headers, and reports whether the request
+// may go on. If not, Admit has written the response, and the handler should return. The status is 429
+// for a refusal, 503 if the store is unavailable or the context has ended, and 500 if a draw is not valid.
 // A gRPC, gRPC-Web or Connect request gets RESOURCE_EXHAUSTED, UNAVAILABLE or INTERNAL instead.
 func (l *Limiter) Admit(w http.ResponseWriter, r *http.Request, draws ...Draw) bool {
 	return l.Decide(w, r, draws...).Allowed
 }
 
-// Decide is [Limiter.Admit] for a handler that needs the decision, for its figures or
-// for [Limiter.Refund] and [Limiter.Release]. Unless the decision is Allowed, the request has been answered.
+// Decide is [Limiter.Admit] for a handler that needs the decision, to read it or to pass
+// it to [Limiter.Refund] and [Limiter.Release]. Unless the decision is Allowed, the request has been answered.
 // After a 503 or a 500 it is the zero Decision, which has no Reason.
 func (l *Limiter) Decide(w http.ResponseWriter, r *http.Request, draws ...Draw) (d Decision) {
 	if l.exempt(r) {
@@ -125,14 +126,15 @@ func (l *Limiter) Decide(w http.ResponseWriter, r *http.Request, draws ...Draw) 
 	return d
 }
 
-// answer sets the headers for a call that came to d or err. It writes the response too,
-// unless the call was admitted.
+// answer puts the result of a call, which is d or err, into the response. For an admitted call it
+// only sets the headers. For any other it writes the whole response.
 func (l *Limiter) answer(w http.ResponseWriter, r *http.Request, report *response.Report, d *Decision, err error) {
 	if err != nil {
 		l.answerError(w, r, err)
 		return
 	}
-	if l.setHeaders(w, report, d); !d.Allowed {
+	l.setHeaders(w, report, d)
+	if !d.Allowed {
 		l.refuse(w, r, d)
 	}
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // An Event is something that an operator may want to know; see [WithObserver].
-// Its Kind says which other fields are set.
+// The constants of [EventKind] say which other fields each kind sets.
 type Event struct {
 	Kind     EventKind
 	Reason   Reason
@@ -32,21 +32,21 @@ type Event struct {
 // An EventKind says what happened.
 type EventKind uint8
 
-// The kinds of event. The first three and the last are about a draw. They have its Bucket and
-// Cost, and also [Event.Key] and [Event.Quota].
+// The kinds of event. EventAdmitted, EventRefused, EventWouldRefuse and EventNearLimit are about a draw.
+// They have its Bucket and Cost, and also [Event.Key] and [Event.Quota].
 const (
 	EventAdmitted     EventKind = iota + 1 // a bucket was charged, for a call that was held for Duration
 	EventRefused                           // a bucket refused, for Reason
 	EventWouldRefuse                       // a [Shadow] bucket would have refused, for Reason
 	EventDeclared                          // Bucket was declared
-	EventForgotten                         // Bucket forgot Keys keys, or what they used in an outage, at its bound
+	EventForgotten                         // to bound its memory, Bucket forgot Keys keys, or what they used in an outage
 	EventStoreCall                         // a call waited Duration for the shared store, and got Err
 	EventFallback                          // a call was decided in memory, because of Err
 	EventFailedClosed                      // a call was not decided, because of Err
 	EventStoreDown                         // an outage began, with Err
 	EventStoreUp                           // the outage ended
 	EventAuthFailed                        // [Policy.Authenticate] failed with Err, whose text may quote a key
-	EventNearLimit                         // a draw or a charge took its key up to the share of [WarnAt]
+	EventNearLimit                         // a key has used the share of its burst that [WarnAt] names
 )
 
 // String returns the kind's name, such as "would_refuse".
@@ -79,7 +79,7 @@ func (e Event) Key() []string {
 	return key.Of(e.key, e.joined).Parts()
 }
 
-// Quota returns the figures that the call left the draw's key with. It is zero if the
+// Quota returns the usage of the draw's key, as the call left it. It is zero if the
 // event is not about a draw.
 func (e Event) Quota() Quota {
 	if e.limit == nil {
@@ -143,9 +143,9 @@ func (l *Limiter) notify(e Event) {
 	}
 }
 
-// observe tells the observers what each step of a call came to. A step that had room
-// when another refused is left out.
-func (l *Limiter) observe(ctx context.Context, steps []engine.Step, held int64) {
+// notifySteps tells the observers the outcome of each step of a call. A step that had its tokens
+// when another step was refused gives no event.
+func (l *Limiter) notifySteps(ctx context.Context, steps []engine.Step, held int64) {
 	for i := range steps {
 		s := &steps[i]
 		if s.Crossed && s.Undone {
@@ -162,7 +162,7 @@ func (l *Limiter) observe(ctx context.Context, steps []engine.Step, held int64) 
 		case s.Waited:
 			waited = time.Duration(held)
 		}
-		f, limit := s.Figures(), ownerOf(s.Limit)
+		f, limit := s.Figures(), bucketLimitOf(s.Limit)
 		e := Event{
 			Kind: kind, Reason: reason, Bucket: limit.bucket, Cost: int(min(s.Cost, math.MaxInt)), Duration: waited,
 			ctx: ctx, key: s.Key, joined: s.Joined, limit: limit, used: f.Used, reset: f.Reset,
@@ -177,12 +177,13 @@ func (l *Limiter) observe(ctx context.Context, steps []engine.Step, held int64) 
 	}
 }
 
-// observeEnded is observe for a call that has ended with no decision. All that it can have to report is a warning.
-func (l *Limiter) observeEnded(ctx context.Context, steps []engine.Step) {
+// notifyWarnings is notifySteps for a call that has ended with an error. Such a call may still
+// have raised [EventNearLimit], and has no other event.
+func (l *Limiter) notifyWarnings(ctx context.Context, steps []engine.Step) {
 	for i := range steps {
 		if s := &steps[i]; s.Crossed && l.isObserved() {
 			s.Outcome = engine.Read
-			l.observe(ctx, steps[i:i+1], 0)
+			l.notifySteps(ctx, steps[i:i+1], 0)
 		}
 	}
 }

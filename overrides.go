@@ -15,10 +15,12 @@ import (
 	"github.com/ratelimit/ratelimit/internal/override"
 )
 
-// SetOverrides replaces all of b's per-key limits in one step. An override
-// applies to the keys whose first part it names; [Unlimited] exempts them. What a
-// key has used stays used. If a limit is not valid, or is of another family than
-// the rest, SetOverrides returns an error and changes nothing.
+// SetOverrides gives some keys a limit of their own, in this process. It replaces all the overrides
+// of the last call in one step. An entry of the map applies to every key that has the entry's name
+// as its first part, and [Unlimited] exempts those keys. What a key has used stays used.
+//
+// If a limit is not valid, or is of another family than the rest, SetOverrides returns an error
+// and changes nothing. For an override that all servers apply, see [Bucket.Override].
 func (b *Bucket) SetOverrides(overrides map[string]Limit) error {
 	b.changing.Lock()
 	defer b.changing.Unlock()
@@ -40,14 +42,15 @@ func (b *Bucket) SetOverrides(overrides map[string]Limit) error {
 			if limit, err = b.prepareLimit(spec); err == nil && !family.takes(spec) {
 				err = errMixedFamilies
 			}
-			if prepared[spec] = limit; err != nil {
+			prepared[spec] = limit
+			if err != nil {
 				faults[err.Error()] = true
 			}
 		}
 		next.overrides.Add(first, limit)
 	}
 	if len(faults) == 0 && family.sample != (Limit{}) {
-		if err := b.adopt(family.sample); err != nil {
+		if err := b.adoptFamily(family.sample); err != nil {
 			faults[err.Error()] = true
 		}
 	}
@@ -79,45 +82,47 @@ type StoredOverride struct {
 // maxOverrideKey is the most bytes in the key of a stored override.
 const maxOverrideKey = 1000
 
-// Override gives another limit to the keys whose first part is key, until a time, or for good if
-// that is zero. It goes before every other limit of those keys, and what they have used stays used.
+// Override gives another limit to the keys whose first part is key, on every server that shares
+// the limiter's store. It lasts until the given time, or for good if that is zero. It takes precedence
+// over [Bucket.SetOverrides] and [Draw.Under]. What the keys have used stays used.
 //
-// The override is kept in the limiter's store, with key as it is given. It applies at once on this
-// server, and within 5 s on the others. Without a store it holds in this process. There may be 10,000,
-// of all buckets together, with keys of up to 1,000 bytes.
+// It applies at once on this server, and within 5 s on the others. Without a store it applies in
+// this process only. The store keeps key as it is, not hashed. A store holds up to 10,000 overrides
+// for all buckets together, with keys of up to 1,000 bytes.
 //
-// After an error that is [ErrUnavailable], or that of ctx, the override may still have been stored.
+// If the error is [ErrUnavailable] or that of ctx, the override may have been stored all the same.
 func (b *Bucket) Override(ctx context.Context, key string, limit Limit, until time.Time) error {
 	if err := b.Check(limit); err != nil {
 		return err
 	}
-	r := override.Record{Owner: b.owner, Key: key, Limit: limit.String()}
+	r := override.Record{Owner: b.storeName, Key: key, Limit: limit.String()}
 	switch parsed, _ := parseLimit(r.Limit); {
 	case parsed != limit:
-		return b.fault(errors.New("other servers could not load the limit's time zone: pass one from time.LoadLocation"))
+		return b.wrap(errors.New("other servers could not load the limit's time zone: pass one from time.LoadLocation"))
 	case len(key) > maxOverrideKey:
-		return b.fault(fmt.Errorf("the key of a stored override may have up to %d bytes", maxOverrideKey))
+		return b.wrap(fmt.Errorf("the key of a stored override may have up to %d bytes", maxOverrideKey))
 	case until.IsZero():
 	case !until.After(b.limiter.Now()) || until.Year() > 9999:
-		return b.fault(errors.New("the override's end has passed, or is after the year 9999: for one that holds for good, pass the zero time"))
+		return b.wrap(errors.New("the override's end has passed, or is after the year 9999: for one that holds for good, pass the zero time"))
 	default:
 		r.Until = until.UnixMicro()
 	}
-	return b.fault(b.limiter.book().Put(ctx, r))
+	return b.wrap(b.limiter.overrideBook().Put(ctx, r))
 }
 
 // RemoveOverride ends the stored override of a key, if it has one; see [Bucket.Override].
 func (b *Bucket) RemoveOverride(ctx context.Context, key string) error {
-	return b.fault(b.limiter.book().Put(ctx, override.Record{Owner: b.owner, Key: key}))
+	return b.wrap(b.limiter.overrideBook().Put(ctx, override.Record{Owner: b.storeName, Key: key}))
 }
 
-// StoredOverrides returns the overrides that [Bucket.Override] has set on any server and that are in force, by key.
-// If the store cannot be read, it returns those that this server last saw, with the error. The keys are raw, and may be secrets.
+// StoredOverrides returns the overrides that [Bucket.Override] has set on any server and that are
+// still in force, sorted by key. If the store cannot be read, it returns the error together with the
+// overrides that this server last saw. The keys are raw, and may be secrets.
 func (b *Bucket) StoredOverrides(ctx context.Context) ([]StoredOverride, error) {
-	book, now := b.limiter.book(), b.limiter.Now()
-	err := b.fault(book.Read(ctx))
+	book, now := b.limiter.overrideBook(), b.limiter.Now()
+	err := b.wrap(book.Read(ctx))
 	var all []StoredOverride
-	if set := book.Of(b.owner); set != nil {
+	if set := book.Of(b.storeName); set != nil {
 		for e := range set.All {
 			if limit := b.prepared(e); limit != unusable && e.Holds(now) {
 				o := StoredOverride{Key: e.Key, Limit: limit.spec}
@@ -148,8 +153,8 @@ type (
 	storedSet  = override.Set[bucketLimit]
 )
 
-// book returns the stored overrides of l. Without a store, they are made at first use.
-func (l *Limiter) book() *storedBook {
+// overrideBook returns this server's copy of the stored overrides. A limiter with no store makes it at first use.
+func (l *Limiter) overrideBook() *storedBook {
 	if l.stored.Load() == nil {
 		var to *link.Link
 		if l.server != nil {
@@ -157,29 +162,31 @@ func (l *Limiter) book() *storedBook {
 		}
 		l.stored.CompareAndSwap(nil, override.New(to, l.Now, func(owner string, set *storedSet) {
 			l.mu.Lock()
-			b := l.byOwner[owner]
-			if l.mu.Unlock(); b != nil {
-				b.follow(set)
+			b := l.byStoreName[owner]
+			l.mu.Unlock()
+			if b != nil {
+				b.useStored(set)
 			}
 		}))
 	}
 	return l.stored.Load()
 }
 
-// refreshOverrides is called before the limits of draws are looked up, if the stored overrides are due to be read.
+// refreshOverrides reads the stored overrides again, when this server's copy is too old for a call
+// to rely on. If the store fails, the call goes on with the old copy.
 func (l *Limiter) refreshOverrides(ctx context.Context, draws []Draw) error {
 	if !slices.ContainsFunc(draws, func(d Draw) bool { return d.opts != nil }) {
 		return nil
 	}
 	began := time.Now()
-	if err := l.book().Refresh(ctx); err != nil && ctx.Err() == nil { // the call goes on, and may now find the store down at once
+	if err := l.overrideBook().Refresh(ctx); err != nil && ctx.Err() == nil {
 		storeEvents{l}.Called(ctx, max(time.Since(began), 1), err)
 	}
 	return ctx.Err()
 }
 
-// follow makes b heed a set of stored overrides, which is new or has changed.
-func (b *Bucket) follow(set *storedSet) {
+// useStored puts a new or changed set of stored overrides in force.
+func (b *Bucket) useStored(set *storedSet) {
 	b.changing.Lock()
 	defer b.changing.Unlock()
 	next := *b.limits.Load()
@@ -202,7 +209,7 @@ func (b *Bucket) storedLimit(set *storedSet, first string) *bucketLimit {
 // unusable stands for a stored limit that this server cannot apply.
 var unusable = new(bucketLimit)
 
-// prepared returns the limit of e, or unusable.
+// prepared returns the limit of a stored override, or unusable. It parses and prepares each only once.
 func (b *Bucket) prepared(e *override.Entry[bucketLimit]) *bucketLimit {
 	if limit := e.Prepared.Load(); limit != nil {
 		return limit
@@ -211,11 +218,12 @@ func (b *Bucket) prepared(e *override.Entry[bucketLimit]) *bucketLimit {
 	limit := unusable
 	if err == nil {
 		if limit, err = b.prepareLimit(spec); err == nil {
-			err = b.adopt(spec)
+			err = b.adoptFamily(spec)
 		}
 	}
 	if l := b.limiter; err != nil {
-		if limit = unusable; l.faultLog.due(l.engine.Clock.Now()) {
+		limit = unusable
+		if l.faultLog.due(l.engine.Clock.Now()) {
 			l.Logger().Error("ratelimit: this server cannot apply a stored override", "bucket", b.Name(), "error", err)
 		}
 	}

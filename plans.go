@@ -10,10 +10,10 @@ import (
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// Under returns d with a limit of its own, such as the plan in the caller's database row.
-// That replaces the bucket's limit for this draw, but gives way to an override. What the key
-// has used stays used when its limit changes, so pass the limit with each draw for the key,
-// also to [Limiter.Peek] and [Limiter.Charge].
+// Under returns d with a limit of its own, such as the customer's plan from your database. That limit
+// replaces the bucket's for this draw, unless the key has an override. What a key has used stays used
+// when its limit changes. Pass the limit with every draw for the key, also to [Limiter.Peek] and
+// [Limiter.Charge]: a draw without it is under the bucket's limit.
 //
 // A limit that is not valid, or is not of the bucket's family, makes the call an error. Each
 // limit takes memory only while it is in use.
@@ -24,7 +24,7 @@ func (d Draw) Under(limit Limit) Draw {
 	return d
 }
 
-// A plan is a limit that draws bring, prepared for one bucket. A bucket keeps those that are in use.
+// A plan is a limit that was passed to Under, prepared for one bucket. A bucket keeps the plans that are in use.
 type plan struct {
 	opts     drawOptions // of a draw with a key of one part, and no hold or shed
 	calendar rule.Calendar
@@ -42,10 +42,11 @@ func (o *drawOptions) under(limit Limit) *drawOptions {
 		return &p.opts
 	}
 	want := *o
-	if want.plan, want.fault = p, nil; err != nil {
+	want.plan, want.fault = p, nil
+	if err != nil {
 		want.fault = new(err)
 	}
-	return want.shared()
+	return want.intern()
 }
 
 // planOf returns the plan of a limit.
@@ -61,7 +62,7 @@ func (b *Bucket) planOf(limit Limit) (*plan, error) {
 	if err := b.prepareIn(&p.limit, &p.calendar, e.Key); err != nil {
 		return nil, err
 	}
-	if err := b.adopt(e.Key); err != nil {
+	if err := b.adoptFamily(e.Key); err != nil {
 		return nil, err
 	}
 	p.limit.Drawn, p.opts = true, drawOptions{bucket: b, limiter: l, plan: p}

@@ -59,9 +59,9 @@ type StoreSettings = struct {
 	// is taken to be down. The default is 500 ms.
 	Timeout time.Duration
 
-	// Parallel is how many queues of calls there are for each node, from 1 to the default of 4.
-	// Each has one Update under way, and the library's housekeeping may have more.
-	// Fewer make for larger updates on fewer connections.
+	// Parallel is how many updates for calls may be under way on each node at once, from 1 to 4.
+	// The default is 4. A lower number makes larger updates on fewer connections. The library's
+	// housekeeping may run further updates.
 	Parallel int
 
 	// Node is for a store that spreads its keys over several nodes. Each key has a group, which
@@ -87,15 +87,17 @@ var (
 	ErrBusy = link.ErrBusy
 )
 
-// Connecting is for a [Store] that may have to wait for a connection. In Update, call it with
-// Update's ctx before the wait, and call connected just before sending. The time in between
-// has 2 s of its own, on top of the timeout. If ctx has ended by then, send nothing.
+// Connecting is for a [Store] that may have to wait for a connection. It keeps that wait from
+// counting as an outage. In Update, call Connecting with Update's ctx before the wait, and call connected
+// just before you send. The time in between may be up to 2 s longer than the timeout. If ctx has
+// ended by then, send nothing.
 //
 // Each call starts the timeout anew, so an Update of many round trips may call it for each.
 func Connecting(ctx context.Context) (connected func()) { return link.Connecting(ctx) }
 
-// WithStore keeps the counts in a store that servers share, instead of in memory. Buckets
-// of the same name then share their counts. For when the store is down, see [InOutage].
+// WithStore keeps the counts in a store that servers share. The default is the memory of this process.
+// On all servers, buckets of the same name then share their counts. For what happens while the
+// store is down, see [InOutage].
 func WithStore(store Store) Option {
 	need(store != nil, "WithStore(nil): leave the option out to count in memory")
 	return func(s *settings) { s.store = store }
@@ -122,12 +124,12 @@ const (
 	OutageFail = OutageMode(fleet.Fail)
 )
 
-// InOutage chooses what a bucket does while its shared store is down. By default that is
-// [OutageWhole] for a limit that fills within a minute, and [OutageSplit] for a slower one,
-// such as a quota or a login limit.
+// InOutage chooses what a bucket does while its shared store is down. The default is [OutageWhole]
+// for calls in flight, and for a limit under which an empty key is full again within a minute.
+// It is [OutageSplit] for a slower limit, such as a quota or a login limit.
 func InOutage(mode OutageMode) BucketOption {
 	need(OutageWhole <= mode && mode <= OutageFail, "InOutage(%d): pass one of the Outage constants", mode)
-	return func(s *bucketSettings) { s.shared.InOutage = fleet.Mode(mode) }
+	return func(s *bucketSettings) { s.inStore.InOutage = fleet.Mode(mode) }
 }
 
 // WithFailClosed makes [OutageFail] the default of all the limiter's buckets.
@@ -137,11 +139,11 @@ func (l *Limiter) connectStore() {
 	if l.store != nil {
 		l.server = fleet.New(l.store, &l.engine, l.maxKeys, storeEvents{l})
 		l.engine.Shared = l.server
-		l.book()
+		l.overrideBook()
 	}
 }
 
-// resolution returns the smallest step of time that l can count in.
+// resolution returns the smallest unit of time that l can count in.
 func (l *Limiter) resolution() time.Duration {
 	if l.store == nil {
 		return time.Nanosecond

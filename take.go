@@ -14,23 +14,24 @@ import (
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// Take decides one call, which draws from each bucket in order. It stops at the
-// first that refuses, and a refused call costs nothing; see [CountRefused] for
-// the exception. Draws for the same bucket and key add up.
+// Take decides one call. The call is admitted if each draw finds enough tokens in its bucket, and
+// the tokens are then taken. Otherwise the first bucket that has too few refuses it, and it costs
+// nothing in any bucket; see [CountRefused] for the exception. Draws for the same bucket and key add up.
 //
 // A refusal is not an error. An error means that no decision was made: ctx is
 // done, a draw is not valid, there are more than 1,000 draws, or a shared store
 // is unavailable; see [ErrUnavailable].
 func (l *Limiter) Take(ctx context.Context, draws ...Draw) (d Decision, err error) {
-	_, err = l.decide(ctx, engine.Take, draws, &d, joinsAttempt|releases)
+	_, err = l.decide(ctx, engine.Take, draws, &d, joinsAttempt|canRelease)
 	return d, err
 }
 
-// Wait holds a call until its draws have room, as [Draw.HoldUpTo] does, and returns nil
-// only if it was admitted. If room will not come before the deadline of ctx, Wait returns at
-// once, with an error that is [context.DeadlineExceeded]. Its other errors are those
-// of [Limiter.Take], one for a call that waiting cannot help, and one for a limit of [AtOnce],
-// whose places nothing could free.
+// Wait blocks until the draws have their tokens, and then returns nil. Callers are served in order of
+// arrival, as with [Draw.HoldUpTo]. If the tokens will not come before the deadline of ctx, Wait
+// returns at once, with an error that wraps [context.DeadlineExceeded].
+//
+// It also returns the errors of [Limiter.Take], an error if waiting cannot help, and an error for
+// a limit of [AtOnce], because it gives no decision to release the places by.
 func (l *Limiter) Wait(ctx context.Context, draws ...Draw) error {
 	held := make([]Draw, 0, inlineDraws)
 	for _, draw := range draws {
@@ -47,23 +48,23 @@ func (l *Limiter) Wait(ctx context.Context, draws ...Draw) error {
 	return fmt.Errorf("ratelimit: bucket %q refused the call: %v", d.Bucket, d.Reason)
 }
 
-// Peek returns the decision that [Limiter.Take] would make now, but changes nothing
-// and does not wait. So its figures are those from before the draws.
+// Peek returns the decision that [Limiter.Take] would make now, but takes no tokens and does
+// not wait. So Remaining and [Decision.Quotas] show the keys as they are before the draws.
 //
-// A changed limit applies to a key from its next call, and a peek is not a call. Until
-// then the key refills at its old rate, whatever waits Peek reports. Nor is a peek a breach,
-// so its wait leaves out a [Lockout] that Take would begin.
+// Because Peek changes nothing, it does not move a key to a changed limit: the key refills at
+// its old rate until its next call. Peek begins no [Lockout] either, so its RetryAfter leaves out
+// a lockout that Take would begin.
 func (l *Limiter) Peek(ctx context.Context, draws ...Draw) (d Decision, err error) {
-	_, err = l.decide(ctx, engine.Peek, draws, &d, releases)
+	_, err = l.decide(ctx, engine.Peek, draws, &d, canRelease)
 	return d, err
 }
 
-// TakeBatch decides each draw on its own, those that cannot be shed first, and
-// returns the decisions in the order of the draws. The whole batch is decided on
-// arrival, and then waits once for the draws that are held.
+// TakeBatch decides each draw on its own, so some may be admitted and others refused. It returns a
+// decision for each, in the order of the draws. Draws without [Draw.ShedBelow] get their tokens
+// first. The whole batch is decided on arrival, and then waits once for the draws that are held.
 //
-// The RetryAfter of a refused draw allows for the refused draws that were decided
-// before it. The errors are those of [Limiter.Take].
+// The RetryAfter of a refused draw is long enough for the draws that were refused before it
+// to pass too. The errors are those of [Limiter.Take].
 func (l *Limiter) TakeBatch(ctx context.Context, draws ...Draw) ([]Decision, error) {
 	if len(draws) > maxDraws {
 		return nil, errTooManyDraws
@@ -77,7 +78,7 @@ func (l *Limiter) TakeBatch(ctx context.Context, draws ...Draw) ([]Decision, err
 				continue
 			}
 			d := &decisions[i]
-			switch limited, err := l.prepare(ctx, engine.Each, draws[i:i+1], steps[len(order):], releases); {
+			switch limited, err := l.toSteps(ctx, engine.Each, draws[i:i+1], steps[len(order):], canRelease); {
 			case err != nil:
 				return nil, err
 			case len(limited) == 0:
@@ -90,17 +91,18 @@ func (l *Limiter) TakeBatch(ctx context.Context, draws ...Draw) ([]Decision, err
 	steps = steps[:len(order)]
 	held, err := l.engine.Run(ctx, engine.Each, steps)
 	if err != nil {
-		l.observeEnded(ctx, steps)
+		l.notifyWarnings(ctx, steps)
 		return nil, err
 	}
 	engine.Stagger(steps)
 	for i, d := range order {
-		if d.summarize(steps[i:i+1], held); !d.Allowed && d.Reason != NeverFits {
+		d.summarize(steps[i:i+1], held)
+		if !d.Allowed && d.Reason != NeverFits {
 			d.RetryAfter = max(d.RetryAfter, time.Duration(steps[i].Wait))
 		}
 	}
 	if l.isObserved() {
-		l.observe(ctx, steps, held)
+		l.notifySteps(ctx, steps, held)
 	}
 	returnSteps(spare)
 	for i := range decisions {
@@ -114,19 +116,21 @@ const maxDraws = 1000
 
 var errTooManyDraws = fmt.Errorf("ratelimit: a call takes at most %d draws", maxDraws)
 
-// A source says what the maker of a call does with it.
-type source uint8
+// callFlags describe the code that makes a call.
+type callFlags uint8
 
 const (
-	joinsAttempt source = 1 << iota // it is the user's code; see [Limiter.CountAttempts]
-	releases                        // it can free places, or takes none
-	lasts                           // it is sure to free them, so they need not lapse
+	joinsAttempt callFlags = 1 << iota // the call is the user's own, so it is part of any login attempt in its context
+	canRelease                         // the caller has a way to free places, so it may take them
+	willRelease                        // the caller is sure to free its places, so they need not lapse
 )
 
-// decide applies Take or Peek to a chain of draws, and fills in d, which is zero. A caller
-// with one draw may pass nil if it needs no figures.
-func (l *Limiter) decide(ctx context.Context, op engine.Op, draws []Draw, d *Decision, by source) (allowed bool, _ error) {
-	// The cases differ only in where the steps are kept. Clearing more room than a call needs would show in its time.
+// decide is the one path of every call to Take or Peek. It turns the draws into steps, has the engine
+// run those, and sums the result up in d, which must be zero. A caller with one draw may pass
+// nil for d if it needs only to know whether the call was admitted.
+func (l *Limiter) decide(ctx context.Context, op engine.Op, draws []Draw, d *Decision, flags callFlags) (allowed bool, _ error) {
+	// The cases differ only in where the steps are kept: a short chain has them on the stack, and clears
+	// no more of it than it needs, as that would slow the call down.
 	var steps []engine.Step
 	var spare *[]engine.Step
 	switch n := len(draws); {
@@ -140,40 +144,42 @@ func (l *Limiter) decide(ctx context.Context, op engine.Op, draws []Draw, d *Dec
 		spare = borrowSteps(n)
 		steps = *spare
 	}
-	steps, err := l.prepare(ctx, op, draws, steps, by)
+	steps, err := l.toSteps(ctx, op, draws, steps, flags)
 	if err != nil {
 		return false, err
 	}
 	held, err := l.engine.Run(ctx, op, steps)
 	if err != nil {
-		l.observeEnded(ctx, steps)
+		l.notifyWarnings(ctx, steps)
 		return false, err
 	}
 	if l.isObserved() && op == engine.Take {
-		l.observe(ctx, steps, held)
+		l.notifySteps(ctx, steps, held)
 	}
 	if d == nil {
 		return len(steps) == 0 || !steps[0].Refuses(), nil
 	}
-	if d.summarize(steps, held); spare != nil {
+	d.summarize(steps, held)
+	if spare != nil {
 		returnSteps(spare)
 	}
-	if by&joinsAttempt != 0 && l.countsAttempts.Load() {
+	if flags&joinsAttempt != 0 && l.countsAttempts.Load() {
 		l.joinAttempt(ctx, d, draws)
 	}
 	return d.Allowed, nil
 }
 
-// prepare turns a chain of draws into steps, for which it is given a zero step each. It
-// leaves out the draws that nothing limits, and merges those that name the same key.
-func (l *Limiter) prepare(ctx context.Context, op engine.Op, draws []Draw, steps []engine.Step, by source) ([]engine.Step, error) {
+// toSteps writes a step for each draw into steps, which must be zero and long enough, and returns
+// those that it wrote. A step is a draw with its limit in force looked up and its key hashed.
+// Draws that nothing limits get no step, and draws for the same bucket and key share one.
+func (l *Limiter) toSteps(ctx context.Context, op engine.Op, draws []Draw, steps []engine.Step, flags callFlags) ([]engine.Step, error) {
 	if book := l.stored.Load(); book != nil && !book.IsFresh() {
 		if err := l.refreshOverrides(ctx, draws); err != nil {
 			return nil, err
 		}
 	}
 	n := 0
-	var seen, repeated uint64 // the bits of buckets
+	var seen, repeated uint64 // the bits of the buckets so far, and of those that came twice
 	for i := range draws {
 		d, s := &draws[i], &steps[n]
 		o := d.opts
@@ -181,7 +187,7 @@ func (l *Limiter) prepare(ctx context.Context, op engine.Op, draws []Draw, steps
 			continue
 		}
 		if o.limiter != l || d.cost < 0 {
-			return nil, l.faultIn(*d)
+			return nil, l.errorOf(*d)
 		}
 		all := o.bucket.limits.Load()
 		limit := all.base
@@ -193,7 +199,7 @@ func (l *Limiter) prepare(ctx context.Context, op engine.Op, draws []Draw, steps
 		}
 		if limit.Burst == 0 { // it is unlimited, or refuses everything
 			if op == engine.Reset || op == engine.Refund && limit.spec.is(unlimited) { // the key may have had another limit
-				limit = o.bucket.anyLimit()
+				limit = o.bucket.sampleLimit()
 			}
 			if limit.spec.is(unlimited) {
 				continue
@@ -201,25 +207,27 @@ func (l *Limiter) prepare(ctx context.Context, op engine.Op, draws []Draw, steps
 		}
 		seen, repeated = seen|o.bucket.bit, repeated|seen&o.bucket.bit
 		s.Limit, s.Key, s.Joined, s.Cost = &limit.Limit, d.key, o.joined, min(int64(d.cost), rule.MaxTokens)
-		if n++; o.special {
-			o.setTerms(ctx, s, limit)
+		n++
+		if o.holdsOrSheds {
+			o.setHoldAndShed(ctx, s, limit)
 		}
 	}
 	steps = steps[:n]
-	if l.engine.Hash(steps); repeated != 0 {
+	l.engine.Hash(steps)
+	if repeated != 0 {
 		var ambiguous *engine.Bucket
 		if steps, ambiguous = engine.Merge(steps); ambiguous != nil {
 			return nil, fmt.Errorf("ratelimit: bucket %q: two draws for one key have different limits", ambiguous.Name)
 		}
 	}
 	if l.countsPlaces.Load() {
-		return steps, claimPlaces(steps, by)
+		return steps, claimPlaces(steps, flags)
 	}
 	return steps, nil
 }
 
-// setTerms gives s the share and the hold of o.
-func (o *drawOptions) setTerms(ctx context.Context, s *engine.Step, limit *bucketLimit) {
+// setHoldAndShed copies the settings of HoldUpTo and ShedBelow to s. The hold ends by the deadline of ctx.
+func (o *drawOptions) setHoldAndShed(ctx context.Context, s *engine.Step, limit *bucketLimit) {
 	s.Keep, s.Sheds = int64(math.Round(o.shed*float64(limit.Burst))), o.shed > 0
 	if hold := min(o.hold, limit.maxHold); hold > 0 {
 		if o.plan != nil && limit != &o.plan.limit {
@@ -232,8 +240,8 @@ func (o *drawOptions) setTerms(ctx context.Context, s *engine.Step, limit *bucke
 	}
 }
 
-// faultIn returns the error of a draw that is not valid. It leaves out the key.
-func (l *Limiter) faultIn(d Draw) error {
+// errorOf returns the error of a draw that is not valid. It leaves out the key.
+func (l *Limiter) errorOf(d Draw) error {
 	b, fault := d.opts.bucket, "the share to shed below is not from 0 to 1"
 	switch {
 	case b.limiter == nil:
