@@ -1,0 +1,43 @@
+package recipes
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/benbjohnson/clock"
+	"github.com/stretchr/testify/assert"
+
+	"github.com/ratelimit/ratelimit"
+)
+
+func TestAPlanRenewsOnItsBillingDayAndAnUpgradeKeepsTheUsage(t *testing.T) {
+	mock := clock.NewMock()
+	mock.Set(time.Date(2027, 2, 10, 0, 0, 0, 0, time.UTC))
+	c := customer{ID: "acme", PerSecond: 100, PerMonth: 20, Since: time.Date(2027, 1, 15, 0, 0, 0, 0, time.UTC)}
+	h := limitByPlan(ratelimit.New(ratelimit.WithClock(mock)), okHandler, func(*http.Request) customer { return c })
+
+	assert.Equal(t, map[int]int{200: 20, 429: 5}, statuses(h, 25, "GET /"))
+	assert.JSONEq(t, `[{"bucket":"month","limit":"20/month from 2027-01-15T00:00:00Z","used":20,"remaining":0,"reset":432000}]`,
+		answerTo(h, "GET /usage", "").Body.String())
+
+	c.PerMonth = 30
+	assert.Equal(t, map[int]int{200: 10, 429: 5}, statuses(h, 15, "GET /"))
+	mock.Add(5 * 24 * time.Hour)
+	assert.Equal(t, map[int]int{200: 30, 429: 5}, statuses(h, 35, "GET /"))
+}
+
+func TestACustomerIsWarnedOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var warnings []string
+		l := ratelimit.New(warnCustomers(func(id string, usage ratelimit.Quota) { warnings = append(warnings, fmt.Sprint(id, " ", usage.Used)) }))
+		month := l.Bucket("month", ratelimit.PerMonth(10_000), ratelimit.WarnAt(0.8))
+		for range 9000 {
+			month.Allow("acme")
+		}
+		synctest.Wait()
+		assert.Equal(t, []string{"acme 8000"}, warnings)
+	})
+}
