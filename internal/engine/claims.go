@@ -49,12 +49,12 @@ func (e *Engine) CountPlaces(b *Bucket, lapse int64) {
 
 // NewClaim gives s, a draw of places, a number that no server's other draws have.
 func (s *Step) NewClaim(lasting bool) {
-	s.Receipt, s.Lasting = rule.ClaimReceipt(rand.Int64()|1), lasting
+	s.Receipt, s.lasting = rule.ClaimReceipt(rand.Int64()|1), lasting
 }
 
 // Life returns how long the places of s last if they are not given back.
 func (s *Step) Life() int64 {
-	if s.Lasting {
+	if s.lasting {
 		return math.MaxInt64
 	}
 	return s.Limit.Bucket.claims.Load().lapse

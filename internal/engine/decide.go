@@ -94,7 +94,7 @@ func (s *Step) charge(refused bool) {
 	case s.Wait > 0 && (s.Wait > s.Horizon() || s.Ahead > 0) && !b.Shadow:
 		s.Outcome = Queued
 	case s.Shares > 1 || b.WarnAt > 0:
-		s.Outcome, s.Taken = Charged, s.use(s.Wait)
+		s.Outcome, s.Taken = Charged, s.takeAndWarn(s.Wait)
 	default: // the same, without a call that would show in every decision's time
 		s.Outcome, s.Taken = Charged, s.Level.Take(s.Cost, s.Wait)
 	}
@@ -111,8 +111,8 @@ func (s *Step) Horizon() int64 {
 }
 
 // share returns the tokens that a queued step will take.
-func (s *Step) share() int64 {
-	level := s.BehindQueue()
+func (s *Step) willTake() int64 {
+	level := s.behindQueue()
 	return level.Take(s.Cost, s.Wait)
 }
 
@@ -127,14 +127,14 @@ func (b *Backlog) Decide(op Op, step []Step) {
 		if lot, ok := s.Lot(); ok {
 			s.Level.TakeLot(lot)
 		} else {
-			s.use(0)
+			s.takeAndWarn(0)
 		}
 	case Refund:
-		s.Level.Refund(s.forAll(s.Cost), s.Receipt)
+		s.Level.Refund(s.timesShares(s.Cost), s.Receipt)
 	case Reset:
 		s.Level.Clear()
 		s.Lock = nil
-		s.take(&s.Level, s.Cost, 0)
+		s.takeForAllShares(&s.Level, s.Cost, 0)
 	default:
 		if *b != nil {
 			s.Ahead += (*b)[s.ID()]
@@ -143,7 +143,7 @@ func (b *Backlog) Decide(op Op, step []Step) {
 			if *b == nil {
 				*b = Backlog{}
 			}
-			(*b)[s.ID()] += s.share()
+			(*b)[s.ID()] += s.willTake()
 		}
 	}
 }
@@ -169,7 +169,7 @@ func Stagger(steps []Step) {
 			if retry.Limit == s.Limit && !s.InFlight() {
 				retry.Cost, retry.Keep = s.Cost, s.Keep
 				s.Wait = retry.UntilRoom()
-				retry.take(&retry.Level, s.Cost, s.Wait)
+				retry.takeForAllShares(&retry.Level, s.Cost, s.Wait)
 			}
 			s.Wait = max(s.Wait, 1) // room may have come while the batch was held
 		}

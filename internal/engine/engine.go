@@ -48,7 +48,7 @@ func (op Op) Together() bool { return op == Take || op == Peek }
 func (op Op) HeedsLocks() bool { return op != Charge && op != Refund }
 
 // A Shared store keeps the counts that several servers share.
-type Shared interface {
+type SharedStore interface {
 	// Apply loads the levels of steps, has them decided, and saves them. It does not
 	// keep steps. If it returns an error, no decision was made.
 	Apply(ctx context.Context, op Op, steps []Step) error
@@ -58,7 +58,7 @@ type Shared interface {
 type Engine struct {
 	Clock  timeline.Timeline
 	After  func(time.Duration) <-chan time.Time // the timer that goes with Clock
-	Shared Shared                               // nil for counts in memory
+	Shared SharedStore                          // nil for counts in memory
 
 	seed  maphash.Seed
 	locks table.Locks
@@ -152,7 +152,7 @@ func (e *Engine) Run(ctx context.Context, op Op, steps []Step) (held int64, err 
 	}
 	if e.Shared == nil {
 		e.InMemory(op, steps, e.Clock.Now())
-	} else if err := e.inShared(ctx, op, steps); err != nil {
+	} else if err := e.inStore(ctx, op, steps); err != nil {
 		return 0, err
 	}
 	for i := range steps {
@@ -165,8 +165,8 @@ func (e *Engine) Run(ctx context.Context, op Op, steps []Step) (held int64, err 
 
 var spareSteps = sync.Pool{New: func() any { return new([]Step) }}
 
-// inShared gives the store a copy of steps, so that the caller's can stay on its stack.
-func (e *Engine) inShared(ctx context.Context, op Op, steps []Step) error {
+// inStore gives the store a copy of steps, so that the caller's can stay on its stack.
+func (e *Engine) inStore(ctx context.Context, op Op, steps []Step) error {
 	for i := range steps {
 		// Without the reply, what a call reserves or claims could not be given back, and a warning would be lost.
 		if s := &steps[i]; op.Draws() && (s.Hold > 0 || s.InFlight() || s.Limit.Bucket.WarnAt > 0) {

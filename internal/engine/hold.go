@@ -18,36 +18,36 @@ func (e *Engine) hold(ctx context.Context, op Op, steps []Step) (held int64, err
 	if e.Shared != nil {
 		arrived = e.now() // the levels are on the store's clock
 	}
-	places, wake := make([]place, len(steps)), make(chan struct{}, 1)
+	waiters, wake := make([]waiter, len(steps)), make(chan struct{}, 1)
 	e.lines.mu.Lock()
 	for i := range steps {
-		p := &places[i]
-		p.step, p.levelAt, p.turn, p.wake = steps[i], arrived, arrived, wake
-		if p.step.Waited = p.step.waits(); p.step.Waited {
-			if e.lines.join(p); p.line != nil {
-				p.line.asked = p.step.Limit
+		w := &waiters[i]
+		w.step, w.levelAt, w.turn, w.wake = steps[i], arrived, arrived, wake
+		if w.step.Waited = w.step.waits(); w.step.Waited {
+			if e.lines.join(w); w.line != nil {
+				w.line.asked = w.step.Limit
 			}
 		}
-		if p.line == nil && !p.step.InFlight() { // the calls ahead of it go on while it is held
-			p.step.Level, p.step.Ahead = p.step.BehindQueue(), 0
+		if w.line == nil && !w.step.InFlight() { // the calls ahead of it go on while it is held
+			w.step.Level, w.step.Ahead = w.step.behindQueue(), 0
 		}
 	}
 	e.lines.mu.Unlock()
 
-	end, err := e.await(ctx, op, places, arrived)
+	end, err := e.await(ctx, op, waiters, arrived)
 	if err != nil {
-		e.abandon(context.WithoutCancel(ctx), places, steps, end)
+		e.abandon(context.WithoutCancel(ctx), waiters, steps, end)
 		if errors.Is(err, errOvertaken) {
 			err = nil // a refusal is a decision
 		}
 		return end - arrived, err
 	}
 	end = arrived
-	for i := range places {
-		end = max(end, places[i].turn)
+	for i := range waiters {
+		end = max(end, waiters[i].turn)
 	}
-	for i := range places {
-		steps[i] = places[i].stepAt(end)
+	for i := range waiters {
+		steps[i] = waiters[i].stepAt(end)
 	}
 	return end - arrived, nil
 }
@@ -55,10 +55,10 @@ func (e *Engine) hold(ctx context.Context, op Op, steps []Step) (held int64, err
 func (e *Engine) now() int64 { return e.Clock.Now().Timer() }
 
 // stepAt returns the step of a place that has left its line, as of the given time.
-func (p *place) stepAt(now int64) Step {
-	s := p.step
-	s.Level.Advance(max(now-p.levelAt, 0))
-	if s.Taken = min(s.Taken, s.Cost); !s.Level.InWindowOf(now - p.turn) {
+func (w *waiter) stepAt(now int64) Step {
+	s := w.step
+	s.Level.Advance(max(now-w.levelAt, 0))
+	if s.Taken = min(s.Taken, s.Cost); !s.Level.InWindowOf(now - w.turn) {
 		s.Taken = 0
 	}
 	return s
@@ -66,15 +66,15 @@ func (p *place) stepAt(now int64) Step {
 
 // await waits until all of places have left their lines, or their call cannot go on.
 // It returns the time then.
-func (e *Engine) await(ctx context.Context, op Op, places []place, now int64) (int64, error) {
+func (e *Engine) await(ctx context.Context, op Op, waiters []waiter, now int64) (int64, error) {
 	var timer <-chan time.Time
 	for timerAt := int64(never); ; now = max(now, e.now()) {
 		e.lines.mu.Lock()
-		due := follow(places, now)
-		next, done, err := poll(op, places, now)
+		due := followLimits(waiters, now)
+		next, done, err := poll(op, waiters, now)
 		var q *question
 		if !done && next <= now && due == nil && ctx.Err() == nil {
-			q = nextQuestion(places, now)
+			q = nextQuestion(waiters, now)
 		}
 		e.lines.mu.Unlock()
 		switch {
@@ -97,17 +97,17 @@ func (e *Engine) await(ctx context.Context, op Op, places []place, now int64) (i
 		select {
 		case <-timer:
 			now = next
-		case <-places[0].wake:
+		case <-waiters[0].wake:
 		case <-ctx.Done():
 		}
 	}
 }
 
 // follow puts the lines of places under the limits that are now in force.
-func follow(places []place, now int64) (due []settlement) {
-	for i := range places {
-		if p := &places[i]; p.line != nil {
-			due = p.follow(now, due)
+func followLimits(waiters []waiter, now int64) (due []settlement) {
+	for i := range waiters {
+		if w := &waiters[i]; w.line != nil {
+			due = w.followLimit(now, due)
 		}
 	}
 	return due
@@ -115,25 +115,25 @@ func follow(places []place, now int64) (due []settlement) {
 
 // poll lets those of places pass whose turn has come. Unless their call is then done,
 // it returns when to look again.
-func poll(op Op, places []place, now int64) (next int64, done bool, err error) {
+func poll(op Op, waiters []waiter, now int64) (next int64, done bool, err error) {
 	next, done = never, true
 	last := now // the latest turn that was promised
-	for i := range places {
-		p := &places[i]
-		p.serve(now)
-		switch ln := p.line; {
-		case p.err != nil:
-			return now, true, p.err
-		case op == Take && p.step.Refuses():
+	for i := range waiters {
+		w := &waiters[i]
+		w.serve(now)
+		switch ln := w.line; {
+		case w.err != nil:
+			return now, true, w.err
+		case op == Take && w.step.Refuses():
 			return now, true, errOvertaken
 		case ln == nil:
 			continue
-		case p.step.Outcome == Queued:
-			next = min(next, p.askAt())
-		case ln.moved && p == front(&ln.reserved):
-			next = min(next, ln.turnOf(p))
+		case w.step.Outcome == Queued:
+			next = min(next, w.askAt())
+		case ln.moved && w == front(&ln.reserved):
+			next = min(next, ln.turnOf(w))
 		default:
-			last = max(last, p.turn)
+			last = max(last, w.turn)
 		}
 		done = false
 	}
@@ -144,31 +144,31 @@ func poll(op Op, places []place, now int64) (next int64, done bool, err error) {
 }
 
 // serve lets p pass if it has reserved its tokens and its turn has come.
-func (p *place) serve(now int64) {
-	ln := p.line
-	if ln == nil || p.step.Outcome != Charged {
+func (w *waiter) serve(now int64) {
+	ln := w.line
+	if ln == nil || w.step.Outcome != Charged {
 		return
 	}
 	// A promised turn holds even if a call ahead, which keeps a share of the burst, waits on.
-	if ln.serve(now); p.line != nil && p.turn <= now {
-		ln.pass(p)
+	if ln.serve(now); w.line != nil && w.turn <= now {
+		ln.pass(w)
 	}
 }
 
 // abandon takes the places of a call that will not pass out of their lines, and gives
 // back what the call took. It leaves in steps what the call has then come to.
-func (e *Engine) abandon(ctx context.Context, places []place, steps []Step, now int64) {
+func (e *Engine) abandon(ctx context.Context, waiters []waiter, steps []Step, now int64) {
 	var taken []Step // whose tokens were there
 	e.lines.mu.Lock()
-	due := follow(places, now)
-	for i := range slices.Backward(places) { // the last first, so that none moves up
-		p, s := &places[i], &steps[i]
-		p.serve(now)
-		switch *s = p.stepAt(now); {
-		case p.asking:
-			p.abandoned, s.Outcome = true, Read
-		case p.line != nil:
-			due = p.leave(now, due)
+	due := followLimits(waiters, now)
+	for i := range slices.Backward(waiters) { // the last first, so that none moves up
+		w, s := &waiters[i], &steps[i]
+		w.serve(now)
+		switch *s = w.stepAt(now); {
+		case w.asking:
+			w.abandoned, s.Outcome = true, Read
+		case w.line != nil:
+			due = w.leave(now, due)
 			s.Undo()
 		case s.Outcome == Charged && !s.Limit.Bucket.CountRefused:
 			taken = append(taken, *s)

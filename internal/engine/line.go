@@ -48,36 +48,36 @@ type line struct {
 
 	// Calls that may not reserve yet wait here. Those that shed have a queue of their own,
 	// so that they hold no other call up.
-	firm, shedding queue
+	ordinary, shedding queue
 }
 
 // A place is a step of a held call.
-type place struct {
+type waiter struct {
 	step    Step
 	levelAt int64         // when step.Level is as of
 	turn    int64         // when the step passes; while it is queued, the latest that it may
 	wake    chan struct{} // of the call
 
-	line  *line         // nil unless the place is in a line
-	entry *list.Element // in line.reserved or in a queue
-	share int64         // its part of the queue's tokens
+	line   *line         // nil unless the place is in a line
+	entry  *list.Element // in line.reserved or in a queue
+	tokens int64         // its part of the queue's tokens
 
 	asking    bool  // a call is asking the store to reserve for this place
 	abandoned bool  // its own call has ended meanwhile
 	err       error // why the store gave no answer
 }
 
-func (p *place) nudge() {
+func (w *waiter) nudge() {
 	select {
-	case p.wake <- struct{}{}:
+	case w.wake <- struct{}{}:
 	default:
 	}
 }
 
 // takeFrom takes the place's tokens from level. It returns when they are there, and how
 // many the key is charged. The wait is never if the place does not fit the level's limit.
-func (p *place) takeFrom(level *rule.Level) (wait, taken int64) {
-	s := &p.step
+func (w *waiter) takeFrom(level *rule.Level) (wait, taken int64) {
+	s := &w.step
 	if s.Cost+s.Keep > level.Limit().Burst {
 		return never, level.Take(s.Cost, 0)
 	}
@@ -95,19 +95,19 @@ func (s *Step) unevenness() int {
 	return 0
 }
 
-func front(places *list.List) *place {
-	if e := places.Front(); e != nil {
-		return e.Value.(*place)
+func front(waiters *list.List) *waiter {
+	if e := waiters.Front(); e != nil {
+		return e.Value.(*waiter)
 	}
 	return nil
 }
 
 // each yields places in order. The loop may remove the one that it is given.
-func each(places *list.List) func(yield func(*place) bool) {
-	return func(yield func(*place) bool) {
-		for e := places.Front(); e != nil; {
-			p := e.Value.(*place)
-			if e = e.Next(); !yield(p) {
+func each(waiters *list.List) func(yield func(*waiter) bool) {
+	return func(yield func(*waiter) bool) {
+		for e := waiters.Front(); e != nil; {
+			w := e.Value.(*waiter)
+			if e = e.Next(); !yield(w) {
 				return
 			}
 		}
@@ -115,43 +115,43 @@ func each(places *list.List) func(yield func(*place) bool) {
 }
 
 // join puts p, whose step must wait, at the end of the line for its key.
-func (all *lines) join(p *place) {
-	id := p.step.ID()
+func (all *lines) join(w *waiter) {
+	id := w.step.ID()
 	if ln := all.byKey[id]; ln != nil {
-		ln.serve(p.levelAt) // which may close it
+		ln.serve(w.levelAt) // which may close it
 	}
 	ln := all.byKey[id]
 	if ln == nil {
 		if all.byKey == nil {
 			all.byKey = map[ID]*line{}
 		}
-		ln = &line{all: all, id: id, limit: p.step.Limit, asked: p.step.Limit}
+		ln = &line{all: all, id: id, limit: w.step.Limit, asked: w.step.Limit}
 		all.byKey[id] = ln
 		all.open.Add(1)
 	}
-	if p.step.Outcome == Charged {
-		ln.reserve(p)
+	if w.step.Outcome == Charged {
+		ln.reserve(w)
 	} else {
-		ln.enqueue(p)
+		ln.enqueue(w)
 	}
 	ln.closeIfEmpty()
 }
 
 // reserve adds p, whose tokens the key has been charged, to the reserved places.
-func (ln *line) reserve(p *place) {
-	ln.tokens, ln.costs, ln.uneven = ln.tokens+p.step.Taken, ln.costs+p.step.Cost, ln.uneven+p.step.unevenness()
-	p.line, p.turn, p.entry = ln, p.levelAt+p.step.Wait, ln.reserved.PushBack(p)
+func (ln *line) reserve(w *waiter) {
+	ln.tokens, ln.costs, ln.uneven = ln.tokens+w.step.Taken, ln.costs+w.step.Cost, ln.uneven+w.step.unevenness()
+	w.line, w.turn, w.entry = ln, w.levelAt+w.step.Wait, ln.reserved.PushBack(w)
 
-	found := p.step.Level
+	found := w.step.Level
 	found.Refund(ln.tokens, rule.Unconditional)
 	if found.Change(&ln.limit.Rate); ln.reserved.Len() == 1 {
-		ln.base, ln.baseAt = found, p.levelAt
+		ln.base, ln.baseAt = found, w.levelAt
 		return
 	}
 	// The level that p found shows what else has used the key since base was set. Calls can
 	// join in another order than they were decided in, so it counts only if it shows more use.
-	ln.advance(p.levelAt)
-	if found.Advance(ln.baseAt - p.levelAt); found.UsesMoreThan(&ln.base) {
+	ln.advance(w.levelAt)
+	if found.Advance(ln.baseAt - w.levelAt); found.UsesMoreThan(&ln.base) {
 		ln.base = found
 	}
 }
@@ -164,30 +164,30 @@ func (ln *line) advance(now int64) {
 }
 
 // turnOf returns the turn of p, the first reserved place.
-func (ln *line) turnOf(p *place) int64 {
+func (ln *line) turnOf(w *waiter) int64 {
 	if !ln.moved {
-		return p.turn
+		return w.turn
 	}
 	level := ln.base
-	wait, _ := p.takeFrom(&level)
-	return ln.baseAt + min(wait, p.turn-ln.baseAt)
+	wait, _ := w.takeFrom(&level)
+	return ln.baseAt + min(wait, w.turn-ln.baseAt)
 }
 
 // serve lets the places at the front pass if their turn has come.
 func (ln *line) serve(now int64) {
-	for p := front(&ln.reserved); p != nil && ln.turnOf(p) <= now; p = front(&ln.reserved) {
-		ln.pass(p)
+	for w := front(&ln.reserved); w != nil && ln.turnOf(w) <= now; w = front(&ln.reserved) {
+		ln.pass(w)
 	}
 }
 
 // pass moves the tokens of p, whose turn has come, from the line to base.
-func (ln *line) pass(p *place) {
-	wait, taken := p.takeFrom(&ln.base)
+func (ln *line) pass(w *waiter) {
+	wait, taken := w.takeFrom(&ln.base)
 	ln.tokens -= taken
-	ln.dropReserved(p)
-	if p.step.Wait = 0; ln.moved && wait <= p.turn-ln.baseAt {
-		p.turn, p.step.Limit, p.step.Level, p.levelAt = ln.baseAt+wait, ln.limit, ln.base, ln.baseAt
-		p.nudge()
+	ln.dropReserved(w)
+	if w.step.Wait = 0; ln.moved && wait <= w.turn-ln.baseAt {
+		w.turn, w.step.Limit, w.step.Level, w.levelAt = ln.baseAt+wait, ln.limit, ln.base, ln.baseAt
+		w.nudge()
 	}
 	if ln.reserved.Len() == 0 {
 		ln.tokens, ln.moved = 0, false
@@ -195,16 +195,16 @@ func (ln *line) pass(p *place) {
 	ln.closeIfEmpty()
 }
 
-func (ln *line) dropReserved(p *place) {
-	ln.reserved.Remove(p.entry)
-	ln.costs, ln.uneven, p.line = ln.costs-p.step.Cost, ln.uneven-p.step.unevenness(), nil
+func (ln *line) dropReserved(w *waiter) {
+	ln.reserved.Remove(w.entry)
+	ln.costs, ln.uneven, w.line = ln.costs-w.step.Cost, ln.uneven-w.step.unevenness(), nil
 	if next := front(&ln.reserved); next != nil && ln.moved {
 		next.nudge() // only the first place watches for an earlier turn
 	}
 }
 
 func (ln *line) closeIfEmpty() {
-	if all := ln.all; ln.reserved.Len()+ln.firm.places.Len()+ln.shedding.places.Len() == 0 && all.byKey[ln.id] == ln {
+	if all := ln.all; ln.reserved.Len()+ln.ordinary.waiters.Len()+ln.shedding.waiters.Len() == 0 && all.byKey[ln.id] == ln {
 		delete(all.byKey, ln.id)
 		if all.open.Add(-1) == 0 {
 			all.byKey = nil // a map does not shrink
@@ -213,27 +213,27 @@ func (ln *line) closeIfEmpty() {
 }
 
 // leave takes p out of its line before its turn, and appends what is then due to the key.
-func (p *place) leave(now int64, due []settlement) []settlement {
-	ln := p.line
+func (w *waiter) leave(now int64, due []settlement) []settlement {
+	ln := w.line
 	var surplus int64
-	if p.step.Outcome == Queued {
-		if ln.dropQueued(p); p.step.InFlight() { // a shared store may have it down as waiting
-			surplus = p.step.Cost
+	if w.step.Outcome == Queued {
+		if ln.dropQueued(w); w.step.InFlight() { // a shared store may have it down as waiting
+			surplus = w.step.Cost
 		}
 	} else {
-		ln.dropReserved(p)
+		ln.dropReserved(w)
 		ln.advance(now)
 		surplus = ln.moveUp(now)
 	}
 	ln.closeIfEmpty()
-	owed := ln.settlement(&p.step, surplus)
-	owed.step.Origin = p.step.Origin // what was reserved in an outage goes back to where it was counted
+	owed := ln.settlement(&w.step, surplus)
+	owed.step.Origin = w.step.Origin // what was reserved in an outage goes back to where it was counted
 
 	// Beyond its cost, an uneven call has used up tokens in order to wait for a later window.
 	// Those may belong to the current window, so their receipt ends with it.
-	if skipped := owed; ln.limit.Window && surplus > p.step.Cost {
-		skipped.step.Cost, skipped.step.Receipt = surplus-p.step.Cost, ln.base.UntilWindowEnds()
-		owed.step.Cost, due = p.step.Cost, append(due, skipped)
+	if skipped := owed; ln.limit.Window && surplus > w.step.Cost {
+		skipped.step.Cost, skipped.step.Receipt = surplus-w.step.Cost, ln.base.UntilWindowEnds()
+		owed.step.Cost, due = w.step.Cost, append(due, skipped)
 	}
 	return append(due, owed)
 }
@@ -246,15 +246,15 @@ func (ln *line) moveUp(now int64) (surplus int64) {
 	if ln.uneven > 0 || ln.limit.Window && ln.reserved.Len() > 0 && front(&ln.reserved).step.Limit != ln.limit {
 		level := ln.base
 		need = 0
-		for p := range each(&ln.reserved) {
-			_, taken := p.takeFrom(&level)
+		for w := range each(&ln.reserved) {
+			_, taken := w.takeFrom(&level)
 			need += taken
 		}
 	}
 	surplus, ln.tokens = ln.tokens-need, need
-	if p := front(&ln.reserved); p != nil {
+	if w := front(&ln.reserved); w != nil {
 		ln.moved = true
-		p.nudge()
+		w.nudge()
 	}
 	ln.serve(now)
 	return surplus
@@ -262,14 +262,14 @@ func (ln *line) moveUp(now int64) (surplus int64) {
 
 // follow puts the line of p under the limit that is now in force for its key. If that
 // is a change, it appends a settlement to due, which changes the key's limit as well.
-func (p *place) follow(now int64, due []settlement) []settlement {
-	ln := p.line
-	limit := ln.asked.Owner.InForce(p.step.Key, p.step.Joined)
+func (w *waiter) followLimit(now int64, due []settlement) []settlement {
+	ln := w.line
+	limit := ln.asked.Owner.InForce(w.step.Key, w.step.Joined)
 	switch limit {
 	case ln.limit:
 		return due
 	case nil:
-		ln.release(now)
+		ln.passAll(now)
 		return due
 	}
 	ln.serve(now)
@@ -279,24 +279,24 @@ func (p *place) follow(now int64, due []settlement) []settlement {
 		ln.base.Change(&limit.Rate)
 		surplus = ln.moveUp(now)
 	}
-	change := ln.settlement(&p.step, surplus)
+	change := ln.settlement(&w.step, surplus)
 	change.newLimit = true
 	return append(due, change)
 }
 
 // release lets every place pass now, because nothing limits their key any longer.
-func (ln *line) release(now int64) {
-	for p := range each(&ln.reserved) {
-		p.turn = min(p.turn, now)
-		ln.pass(p)
-		p.nudge()
+func (ln *line) passAll(now int64) {
+	for w := range each(&ln.reserved) {
+		w.turn = min(w.turn, now)
+		ln.pass(w)
+		w.nudge()
 	}
 	for _, q := range ln.queues() {
-		for p := range each(&q.places) {
-			if !p.asking {
-				ln.dropQueued(p)
-				p.step.Outcome, p.turn = Read, now
-				p.nudge()
+		for w := range each(&q.waiters) {
+			if !w.asking {
+				ln.dropQueued(w)
+				w.step.Outcome, w.turn = Read, now
+				w.nudge()
 			}
 		}
 	}
@@ -308,9 +308,9 @@ func (e *Engine) LimitsChanged(b *Bucket) {
 	e.lines.mu.Lock()
 	defer e.lines.mu.Unlock()
 	for id, ln := range e.lines.byKey {
-		for _, places := range [...]*list.List{&ln.reserved, &ln.firm.places, &ln.shedding.places} {
-			if p := front(places); p != nil && id.Bucket == b {
-				p.nudge()
+		for _, waiters := range [...]*list.List{&ln.reserved, &ln.ordinary.waiters, &ln.shedding.waiters} {
+			if w := front(waiters); w != nil && id.Bucket == b {
+				w.nudge()
 			}
 		}
 	}

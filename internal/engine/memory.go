@@ -54,7 +54,7 @@ func (s *Step) isPlain() bool { return s.Limit.Bucket.locks == nil && !s.InFligh
 func (s *Step) load(now *rule.Time) {
 	b := s.Limit.Bucket
 	if s.InFlight() {
-		s.Level.Load(s.Limit.Holding(s.forAll(b.claimsOf(s.Hash, now).taken[s.Hash])), &s.Limit.Rate, *now)
+		s.Level.Load(s.Limit.Holding(s.timesShares(b.claimsOf(s.Hash, now).taken[s.Hash])), &s.Limit.Rate, *now)
 	} else {
 		s.cursor = b.keys.Load(s.Hash, &s.Level, &s.Limit.Rate, now)
 	}
@@ -88,7 +88,7 @@ func (b *Bucket) upkeep(now rule.Time) {
 
 // Keep puts what a shared store has decided of s into the bucket's tables. The store's clock is
 // ahead of now.Mono by the given time. Unless replace is set, it keeps whichever is stricter.
-func (e *Engine) Keep(op Op, s *Step, now rule.Time, ahead int64, replace bool) {
+func (e *Engine) SaveCopy(op Op, s *Step, now rule.Time, ahead int64, replace bool) {
 	b, lock := s.Limit.Bucket, e.locks.Of(s.Hash)
 	e.locks.Lock(lock, &now)
 	if b.locks != nil && op.HeedsLocks() {

@@ -25,9 +25,9 @@ const (
 // A queue is the calls of a line that have reserved nothing yet, because their turn is too
 // far ahead; see [Step.Horizon]. When it is near, they ask the store for their tokens.
 type queue struct {
-	places list.List // of *place
-	tokens int64     // that they will take
-	uneven int       // how many of them are uneven; see [Step.unevenness]
+	waiters list.List // of *place
+	tokens  int64     // that they will take
+	uneven  int       // how many of them are uneven; see [Step.unevenness]
 
 	askAt  int64 // when the first should ask
 	asking bool  // it is asking now
@@ -35,21 +35,21 @@ type queue struct {
 	polls  int   // how often it has asked for a place
 }
 
-func (ln *line) queues() [2]*queue { return [...]*queue{&ln.firm, &ln.shedding} }
+func (ln *line) queues() [2]*queue { return [...]*queue{&ln.ordinary, &ln.shedding} }
 
 func (ln *line) queueOf(s *Step) *queue {
 	if s.Keep > 0 {
 		return &ln.shedding
 	}
-	return &ln.firm
+	return &ln.ordinary
 }
 
 // aheadOf returns the tokens that queued calls will take before a new step s.
 func (ln *line) aheadOf(s *Step) int64 {
 	if s.Keep > 0 {
-		return ln.firm.tokens + ln.shedding.tokens
+		return ln.ordinary.tokens + ln.shedding.tokens
 	}
-	return ln.firm.tokens
+	return ln.ordinary.tokens
 }
 
 // noteQueued sets the Ahead of each step.
@@ -65,29 +65,29 @@ func (all *lines) noteQueued(steps []Step) {
 
 // enqueue puts p at the end of its queue, or refuses it if that has grown too long for
 // its hold since it was decided.
-func (ln *line) enqueue(p *place) {
-	s, q := &p.step, ln.queueOf(&p.step)
+func (ln *line) enqueue(w *waiter) {
+	s, q := &w.step, ln.queueOf(&w.step)
 	if s.Ahead = max(s.Ahead, ln.aheadOf(s)); !s.check() {
 		s.Outcome = Refused
 		return
 	}
 	switch {
-	case q.places.Len() > 0:
+	case q.waiters.Len() > 0:
 	case s.Limit.Refills():
-		q.askAt = p.levelAt + s.Wait - s.Horizon()
+		q.askAt = w.levelAt + s.Wait - s.Horizon()
 	default: // tokens that came back since the decision found no line to tell
-		q.askAt = p.levelAt
+		q.askAt = w.levelAt
 	}
-	p.line, p.turn, p.share, p.entry = ln, p.levelAt+s.Hold, s.share(), q.places.PushBack(p)
-	q.tokens, q.uneven = q.tokens+p.share, q.uneven+s.unevenness()
+	w.line, w.turn, w.tokens, w.entry = ln, w.levelAt+s.Hold, s.willTake(), q.waiters.PushBack(w)
+	q.tokens, q.uneven = q.tokens+w.tokens, q.uneven+s.unevenness()
 	ln.all.queued.Add(1)
 }
 
-func (ln *line) dropQueued(p *place) {
-	q := ln.queueOf(&p.step)
-	first := p.entry == q.places.Front()
-	q.places.Remove(p.entry)
-	q.tokens, q.uneven, p.line = q.tokens-p.share, q.uneven-p.step.unevenness(), nil
+func (ln *line) dropQueued(w *waiter) {
+	q := ln.queueOf(&w.step)
+	first := w.entry == q.waiters.Front()
+	q.waiters.Remove(w.entry)
+	q.tokens, q.uneven, w.line = q.tokens-w.tokens, q.uneven-w.step.unevenness(), nil
 	ln.all.queued.Add(-1)
 	if first {
 		q.polls = 0
@@ -97,9 +97,9 @@ func (ln *line) dropQueued(p *place) {
 
 // askNow has the first call of q ask the store again at once.
 func (q *queue) askNow() {
-	if p := front(&q.places); p != nil {
+	if w := front(&q.waiters); w != nil {
 		q.askAt = math.MinInt64
-		p.nudge()
+		w.nudge()
 	}
 }
 
@@ -115,67 +115,67 @@ func (e *Engine) AskAgain() {
 }
 
 // reshare works out anew what each place will take from a key at the given level.
-func (q *queue) reshare(level rule.Level) {
+func (q *queue) recount(level rule.Level) {
 	if q.uneven == 0 {
 		return // each takes just its cost
 	}
 	q.tokens = 0
-	for p := range each(&q.places) {
-		_, p.share = p.takeFrom(&level)
-		q.tokens += p.share
+	for w := range each(&q.waiters) {
+		_, w.tokens = w.takeFrom(&level)
+		q.tokens += w.tokens
 	}
 }
 
 // leads reports whether it falls to the queued place p to ask the store for its queue.
-func (p *place) leads() bool {
-	q := p.line.queueOf(&p.step)
-	return p == front(&q.places) && !q.asking
+func (w *waiter) leads() bool {
+	q := w.line.queueOf(&w.step)
+	return w == front(&q.waiters) && !q.asking
 }
 
 // askAt returns when the call of a queued place should next ask the store for its tokens.
-func (p *place) askAt() int64 {
+func (w *waiter) askAt() int64 {
 	switch {
-	case p.asking:
+	case w.asking:
 		return never
-	case p.leads():
-		return min(p.line.queueOf(&p.step).askAt, p.turn)
+	case w.leads():
+		return min(w.line.queueOf(&w.step).askAt, w.turn)
 	}
-	return p.turn // its hold ends then, and it needs an answer
+	return w.turn // its hold ends then, and it needs an answer
 }
 
 // A question asks the store to reserve the tokens of some places of one queue, in their order.
 type question struct {
-	line   *line
-	queue  *queue
-	leads  bool // the places are the first of the queue
-	places []*place
-	steps  []Step
+	line    *line
+	queue   *queue
+	leads   bool // the places are the first of the queue
+	waiters []*waiter
+	steps   []Step
 }
 
-func (q *question) add(p *place, now int64) {
-	s := p.step.Request()
+func (q *question) add(w *waiter, now int64) {
+	s := w.step.Request()
 	s.Waited = true
-	s.Limit, s.Hold, s.Ahead = q.line.limit, max(p.turn-now, 0), q.line.aheadOf(&s)-p.share
+	s.Limit, s.Hold, s.Ahead = q.line.limit, max(w.turn-now, 0), q.line.aheadOf(&s)-w.tokens
 	if q.leads {
 		s.Ahead = q.line.aheadOf(&s) - q.queue.tokens
 	}
-	p.asking, q.places, q.steps = true, append(q.places, p), append(q.steps, s)
+	w.asking, q.waiters, q.steps = true, append(q.waiters, w), append(q.steps, s)
 }
 
 // nextQuestion returns what a call with these places should now ask the store, or nil.
 // The first in a queue also asks for some of those behind it, or a long queue would
 // move by only one call a round trip.
-func nextQuestion(places []place, now int64) *question {
-	for i := range places {
-		p := &places[i]
-		if p.line == nil || p.step.Outcome != Queued || p.askAt() > now {
+func nextQuestion(waiters []waiter, now int64) *question {
+	for i := range waiters {
+		w := &waiters[i]
+		if w.line == nil || w.step.Outcome != Queued || w.askAt() > now {
 			continue
 		}
-		q := &question{line: p.line, queue: p.line.queueOf(&p.step), leads: p.leads()}
-		if q.add(p, now); q.leads {
+		q := &question{line: w.line, queue: w.line.queueOf(&w.step), leads: w.leads()}
+		if q.add(w, now); q.leads {
 			q.queue.asking, q.queue.askAt = true, never
-			for e := p.entry.Next(); e != nil && len(q.places) <= q.queue.batch && !e.Value.(*place).asking; e = e.Next() {
-				q.add(e.Value.(*place), now)
+			for e := w.entry.Next(); e != nil && len(q.waiters) <= q.queue.batch && !e.Value.(*waiter).asking; e = e.Next() {
+				q.add(e.Value.(*waiter), now)
 			}
 		}
 		return q
@@ -190,7 +190,7 @@ func (e *Engine) ask(ctx context.Context, q *question) {
 	if e.Shared == nil {
 		e.InMemory(Each, q.steps, e.Clock.Now())
 	} else {
-		err = e.inShared(ctx, Each, q.steps)
+		err = e.inStore(ctx, Each, q.steps)
 	}
 
 	e.lines.mu.Lock()
@@ -198,25 +198,25 @@ func (e *Engine) ask(ctx context.Context, q *question) {
 	stale := q.queue.askAt != never // tokens have come back since q was put
 	var stays *Step                 // the first that is still queued
 	var due []settlement
-	for i, p := range q.places {
+	for i, w := range q.waiters {
 		s := &q.steps[i]
-		p.asking = false
-		p.nudge()
-		if err == nil && s.Outcome == Queued && !p.abandoned {
+		w.asking = false
+		w.nudge()
+		if err == nil && s.Outcome == Queued && !w.abandoned {
 			stays = cmp.Or(stays, s)
 			continue
 		}
-		q.line.dropQueued(p)
-		p.step, p.err, p.levelAt, p.turn = *s, err, now, now
-		if p.step.Waited = true; err == nil && s.Outcome == Charged {
+		q.line.dropQueued(w)
+		w.step, w.err, w.levelAt, w.turn = *s, err, now, now
+		if w.step.Waited = true; err == nil && s.Outcome == Charged {
 			if reserved++; s.Limit.Refills() {
-				e.lines.join(p)
+				e.lines.join(w)
 			}
 		}
-		switch stale = stale || p.abandoned; {
-		case !p.abandoned:
-		case p.line != nil:
-			due = p.leave(now, due)
+		switch stale = stale || w.abandoned; {
+		case !w.abandoned:
+		case w.line != nil:
+			due = w.leave(now, due)
 		case err == nil && (s.Outcome == Charged || s.InFlight()):
 			undo := s.Undo()
 			undo.Cost = s.Cost
@@ -232,7 +232,7 @@ func (e *Engine) ask(ctx context.Context, q *question) {
 			if stays.InFlight() && e.Shared != nil {
 				q.queue.askAt, q.queue.polls = now+firstPoll<<min(q.queue.polls, maxDoublings), q.queue.polls+1
 			}
-			q.queue.reshare(stays.BehindQueue())
+			q.queue.recount(stays.behindQueue())
 		}
 	}
 	q.line.closeIfEmpty()

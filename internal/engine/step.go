@@ -17,7 +17,7 @@ type Step struct {
 	Receipt rule.Receipt // for Refund; a step in flight has one from the start, with its claim
 	Joined  bool         // Key is several parts, as key.Join writes them
 	Sheds   bool         // a refusal has the reason Shed
-	Lasting bool         // its places do not lapse, because something is sure to give them back
+	lasting bool         // its places do not lapse, because something is sure to give them back
 
 	// What the call came to.
 	Outcome   Outcome
@@ -102,19 +102,19 @@ func (s *Step) waits() bool {
 func (s *Step) Request() Step {
 	return Step{
 		Limit: s.Limit, Key: s.Key, Hash: s.Hash, Cost: s.Cost, Keep: s.Keep, Hold: s.Hold,
-		Receipt: s.Receipt, Joined: s.Joined, Sheds: s.Sheds, Lasting: s.Lasting,
+		Receipt: s.Receipt, Joined: s.Joined, Sheds: s.Sheds, lasting: s.lasting,
 	}
 }
 
 // UntilRoom returns the time until the key has room for the draw, whose cost is above 0, and is not locked.
 func (s *Step) UntilRoom() int64 {
 	if s.Shares > 1 || s.Lock != nil {
-		return s.untilRoomOtherwise()
+		return s.untilRoomSlow()
 	}
 	return s.Level.Wait(s.Cost + s.Keep + s.Ahead - s.Lent)
 }
 
-func (s *Step) untilRoomOtherwise() int64 {
+func (s *Step) untilRoomSlow() int64 {
 	if s.Shares > 1 {
 		return max(s.untilShareHasRoom(), s.Lock.Wait(s.Level.Now))
 	}
@@ -125,7 +125,7 @@ func (s *Step) untilRoomOtherwise() int64 {
 // that is locked has no tokens left for as long.
 func (s *Step) Figures() (f rule.Figures) {
 	if s.Ahead > 0 && !s.InFlight() {
-		f.Read(new(s.BehindQueue()), s.Taken)
+		f.Read(new(s.behindQueue()), s.Taken)
 	} else {
 		f.Read(&s.Level, s.Taken)
 	}
@@ -138,10 +138,10 @@ func (s *Step) Figures() (f rule.Figures) {
 	return f
 }
 
-// BehindQueue returns the level that the calls ahead of s will leave.
-func (s *Step) BehindQueue() rule.Level {
+// behindQueue returns the level that the calls ahead of s will leave.
+func (s *Step) behindQueue() rule.Level {
 	level := s.Level
-	s.take(&level, s.Ahead, 0)
+	s.takeForAllShares(&level, s.Ahead, 0)
 	return level
 }
 
@@ -159,7 +159,7 @@ func (s *Step) Undo() Step {
 		f.Read(&s.Level, s.Taken)
 		refund.Receipt = f.Receipt(&s.Limit.Rate)
 	}
-	s.Level.Refund(s.forAll(refund.Cost), refund.Receipt)
+	s.Level.Refund(s.timesShares(refund.Cost), refund.Receipt)
 	s.Outcome, s.Taken, s.Undone = Read, 0, true
 	return refund
 }

@@ -8,20 +8,20 @@ import (
 // This file finds the one step whose charge takes a key up to its bucket's WarnAt.
 
 // mark returns the tokens in use from which the key of s is near its limit.
-func (s *Step) mark() int64 {
+func (s *Step) warnThreshold() int64 {
 	return max(int64(math.Round(s.Limit.Bucket.WarnAt*float64(s.Limit.Burst))), 1)
 }
 
 // use takes the cost of s for a call that passes after wait, and notes whether that crosses the mark.
-func (s *Step) use(wait int64) (taken int64) {
-	taken = s.take(&s.Level, s.Cost, wait)
+func (s *Step) takeAndWarn(wait int64) (taken int64) {
+	taken = s.takeForAllShares(&s.Level, s.Cost, wait)
 	if s.Limit.Bucket.WarnAt > 0 {
 		then := s.Level
 		if wait > 0 {
 			then.Advance(wait)
 		}
-		used, mark := then.Used(), s.mark()
-		s.Crossed = used >= mark && used-s.forAll(s.Cost) < mark
+		used, warnThreshold := then.Used(), s.warnThreshold()
+		s.Crossed = used >= warnThreshold && used-s.timesShares(s.Cost) < warnThreshold
 	}
 	return taken
 }
@@ -35,5 +35,5 @@ func (e *Engine) StaysCrossed(ctx context.Context, s *Step) bool {
 		return false
 	}
 	s.Level = peek[0].Level
-	return s.Level.Used() >= s.mark()
+	return s.Level.Used() >= s.warnThreshold()
 }

@@ -71,7 +71,7 @@ func (s *Server) keepCopies(c *call) {
 		if newest {
 			seen.Store(step.Level.Now.Mono)
 		}
-		s.memory.Keep(c.op, step, now, ahead, newest || c.op == engine.Refund || c.op == engine.Reset)
+		s.memory.SaveCopy(c.op, step, now, ahead, newest || c.op == engine.Refund || c.op == engine.Reset)
 	}
 }
 
