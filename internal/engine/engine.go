@@ -44,8 +44,8 @@ func (op Op) Draws() bool { return op == Take || op == Each }
 // distinct. The other operations go through their steps one by one.
 func (op Op) Together() bool { return op == Take || op == Peek }
 
-// HeedsLocks reports whether op needs the locks of its keys.
-func (op Op) HeedsLocks() bool { return op != Charge && op != Refund }
+// NeedsPenalties reports whether op needs the locks of its keys.
+func (op Op) NeedsPenalties() bool { return op != Charge && op != Refund }
 
 // A Shared store keeps the counts that several servers share.
 type SharedStore interface {
@@ -81,10 +81,10 @@ type Bucket struct {
 	Lockout *rule.Lockout // nil if it locks no key out
 	WarnAt  float64       // the share of the burst whose crossing a step notes, or 0
 
-	horizon int64
-	keys    table.Table
-	locks   *table.Table // of the keys that have breaches; nil without a Lockout
-	claims  atomic.Pointer[claims]
+	horizon   int64
+	keys      table.Table
+	penalties *table.Table // of the keys that have breaches; nil without a Lockout
+	claims    atomic.Pointer[claims]
 }
 
 // Declare makes b one of e's buckets. Its tables tell owner of their upkeep.
@@ -94,7 +94,7 @@ func (e *Engine) Declare(b *Bucket, owner table.Owner) {
 		b.horizon = Horizon
 	}
 	if b.Lockout != nil {
-		b.locks = &table.Table{Locks: &e.locks, Owner: owner}
+		b.penalties = &table.Table{Locks: &e.locks, Owner: owner}
 	}
 }
 

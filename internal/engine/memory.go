@@ -49,7 +49,7 @@ func (e *Engine) InMemory(op Op, steps []Step, now rule.Time) {
 
 // isPlain reports whether the bucket's table has all that s is decided on. InMemory then
 // goes straight to it, as a further call would show in every decision's time.
-func (s *Step) isPlain() bool { return s.Limit.Bucket.locks == nil && !s.InFlight() }
+func (s *Step) isPlain() bool { return s.Limit.Bucket.penalties == nil && !s.InFlight() }
 
 func (s *Step) load(now *rule.Time) {
 	b := s.Limit.Bucket
@@ -58,8 +58,8 @@ func (s *Step) load(now *rule.Time) {
 	} else {
 		s.cursor = b.keys.Load(s.Hash, &s.Level, &s.Limit.Rate, now)
 	}
-	if b.locks != nil {
-		s.Lock = b.Lockout.Lock(b.locks.Get(s.Hash), *now)
+	if b.penalties != nil {
+		s.Lock = b.Lockout.Penalty(b.penalties.Get(s.Hash), *now)
 	}
 }
 
@@ -67,11 +67,11 @@ func (s *Step) load(now *rule.Time) {
 // then refills at the new rate from now on, which is what the call's wait was worked out from.
 func (s *Step) save(op Op) (upkeep bool) {
 	b, now := s.Limit.Bucket, &s.Level.Now
-	if b.locks != nil {
+	if b.penalties != nil {
 		if s.Lock.IsFresh() || op == Reset {
-			b.locks.Put(s.Hash, b.Lockout.State(s.Lock), s.Lock == nil, now)
+			b.penalties.Put(s.Hash, b.Lockout.State(s.Lock), s.Lock == nil, now)
 		}
-		upkeep = b.locks.NeedsUpkeep(now)
+		upkeep = b.penalties.NeedsUpkeep(now)
 	}
 	if s.InFlight() {
 		s.saveClaim(op, now)
@@ -81,8 +81,8 @@ func (s *Step) save(op Op) (upkeep bool) {
 }
 
 func (b *Bucket) upkeep(now rule.Time) {
-	if b.keys.Upkeep(now); b.locks != nil {
-		b.locks.Upkeep(now)
+	if b.keys.Upkeep(now); b.penalties != nil {
+		b.penalties.Upkeep(now)
 	}
 }
 
@@ -91,12 +91,12 @@ func (b *Bucket) upkeep(now rule.Time) {
 func (e *Engine) SaveCopy(op Op, s *Step, now rule.Time, ahead int64, replace bool) {
 	b, lock := s.Limit.Bucket, e.locks.Of(s.Hash)
 	e.locks.Lock(lock, &now)
-	if b.locks != nil && op.HeedsLocks() {
+	if b.penalties != nil && op.NeedsPenalties() {
 		given := s.Lock.Shift(-ahead)
 		if !replace {
-			given = given.Stricter(b.Lockout.Lock(b.locks.Get(s.Hash), now))
+			given = given.Stricter(b.Lockout.Penalty(b.penalties.Get(s.Hash), now))
 		}
-		b.locks.Put(s.Hash, b.Lockout.State(given), given == nil, &now)
+		b.penalties.Put(s.Hash, b.Lockout.State(given), given == nil, &now)
 	}
 	if s.InFlight() {
 		s.saveClaim(op, &now)

@@ -31,11 +31,11 @@ type Step struct {
 	Taken     int64  // the tokens that the step was charged, and may get back
 
 	// What the step is decided on.
-	Level  rule.Level // the key before the decision, and then after it
-	Lock   *rule.Lock // likewise
-	Ahead  int64      // tokens that calls in this server's queue for the key will take first
-	Lent   int64      // tokens that Level counts as used, though servers may hold them unspent
-	Shares int64      // if above 1, the step may use only one of that many shares of the key; see shares.go
+	Level  rule.Level    // the key before the decision, and then after it
+	Lock   *rule.Penalty // likewise
+	Ahead  int64         // tokens that calls in this server's queue for the key will take first
+	Lent   int64         // tokens that Level counts as used, though servers may hold them unspent
+	Shares int64         // if above 1, the step may use only one of that many shares of the key; see shares.go
 
 	cursor table.Cursor
 }

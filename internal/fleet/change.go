@@ -28,8 +28,8 @@ func (c *call) decide(steps []engine.Step, now int64, values link.Values) (sight
 			}
 			c.load(s, r)
 		}
-		if k.lock != "" {
-			k.loadLock(s, values)
+		if k.penalty != "" {
+			k.loadPenalty(s, values)
 		}
 	}
 	save := func(i int) {
@@ -37,7 +37,7 @@ func (c *call) decide(steps []engine.Step, now int64, values link.Values) (sight
 		if c.op == engine.Peek && !c.convert {
 			return
 		}
-		if c.keys[i].saveLock(c.op, s, values); s.InFlight() {
+		if c.keys[i].savePenalty(c.op, s, values); s.InFlight() {
 			c.savePlaces(i, s, values)
 		}
 		if s.InFlight() || s.Limit.Burst == 0 {

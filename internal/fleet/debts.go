@@ -42,7 +42,7 @@ type debt struct {
 	tokens  int64 // that refused calls were charged without a round trip
 	doubts  []doubtfulUse
 	refunds []refund
-	lock    *rule.Lock // that the key got in an outage, on the store's clock
+	penalty *rule.Penalty // that the key got in an outage, on the store's clock
 }
 
 // A use is tokens that a server has admitted alone. They refill at the server's share of the
@@ -132,7 +132,7 @@ func (d *debt) share(now rule.Time) float64 {
 	for _, r := range d.refunds {
 		tokens += min(r.tokens, r.receipt.Covers(&r.limit.Rate, now))
 	}
-	if d.lock.Wait(now) > 0 {
+	if d.penalty.Wait(now) > 0 {
 		tokens += d.limit.Burst
 	}
 	return float64(tokens) / float64(d.limit.Burst)

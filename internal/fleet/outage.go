@@ -99,7 +99,7 @@ func (s *Server) fallBack(c *call, doubt *link.Doubt) {
 			step.Origin = engine.Fallback
 		}
 	}
-	s.recordLocks(c)
+	s.recordPenalties(c)
 	s.recordDebts(c, doubt)
 }
 

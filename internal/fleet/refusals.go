@@ -95,7 +95,7 @@ func sameRequest(a, b engine.Step) bool {
 	return a.Limit == b.Limit && a.Hash == b.Hash && a.Cost == b.Cost && a.Keep == b.Keep && a.Sheds == b.Sheds
 }
 
-func sameLock(a, b engine.Step) bool { return a.Lock == b.Lock }
+func samePenalty(a, b engine.Step) bool { return a.Lock == b.Lock }
 
 // noteRefusal remembers c, which the store has decided, if it was refused. changes is from before it was sent.
 func (s *Server) noteRefusal(c *call, changes uint32) {
@@ -194,7 +194,7 @@ func (r *refusal) repeat(op engine.Op, steps []engine.Step, now moment) bool {
 		s.Level.Advance(age)
 	}
 	engine.Decide(op, steps)
-	refused := isRefused(op, steps) && slices.EqualFunc(steps, r.steps, sameLock) // the store must hear of a breach
+	refused := isRefused(op, steps) && slices.EqualFunc(steps, r.steps, samePenalty) // the store must hear of a breach
 	for i := range steps {
 		if s := &steps[i]; !refused {
 			*s = s.Request()

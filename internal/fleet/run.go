@@ -35,7 +35,7 @@ func (s *Server) prepareJob(c *call) {
 	}
 	for i := range c.keys {
 		k := &c.keys[i]
-		k.formerAt, k.lockAt = add(k.formerly), add(k.lock)
+		k.formerAt, k.penaltyAt = add(k.formerly), add(k.penalty)
 	}
 	c.job.Keys, c.job.Task, c.job.Scripted = c.names, c, c.suitsScript()
 }
@@ -114,7 +114,7 @@ func (s *Server) inPieces(ctx context.Context, c *call) error {
 		pieces = c.split(func(key string) string { return key })
 		for _, p := range pieces {
 			p.job.Alone = true
-			if err := s.readLocks(ctx, p); err != nil {
+			if err := s.readPenalty(ctx, p); err != nil {
 				return err
 			}
 		}
@@ -134,7 +134,7 @@ func (s *Server) inPieces(ctx context.Context, c *call) error {
 			c.decided[at] = p.decided[i]
 		}
 		if p.job.Alone {
-			err = cmp.Or(err, s.writeLocks(ctx, p))
+			err = cmp.Or(err, s.writePenalty(ctx, p))
 		}
 	}
 	if c.op.Together() {

@@ -53,7 +53,7 @@ func (script) Version() int { return 2 }
 // suitsScript reports whether the script may be able to decide c.
 func (c *call) suitsScript() bool {
 	for i := range c.steps {
-		if s := &c.steps[i]; s.Ahead > 0 && c.op.Draws() || s.Limit.Burst == 0 || !s.Limit.Refills() || c.keys[i].lock != "" {
+		if s := &c.steps[i]; s.Ahead > 0 && c.op.Draws() || s.Limit.Burst == 0 || !s.Limit.Refills() || c.keys[i].penalty != "" {
 			return false
 		}
 	}

@@ -92,7 +92,7 @@ type bucket struct {
 }
 
 // The marks that go before a bucket's owner in the names of what is not a count that refills.
-const slidingMark, inFlightMark, lockMark = "~", "=", "^"
+const slidingPrefix, inFlightPrefix, lockoutPrefix = "~", "=", "^"
 
 // Declare adds a bucket. Buckets come in the order of their indexes.
 func (s *Server) Declare(settings BucketSettings) {
@@ -194,11 +194,11 @@ type call struct {
 // A storedKey is what a step needs in the store.
 type storedKey struct {
 	name, formerly string
-	lock           string // the name of the key's lock, if the call needs that
+	penalty        string // the name of the key's lock, if the call needs that
 
-	// formerAt and lockAt are the indexes of those names in the call's job, or 0 if they are not in it.
-	formerAt, lockAt int
-	lockValue        []byte // see Server.readLocks
+	// formerAt and penaltyAt are the indexes of those names in the call's job, or 0 if they are not in it.
+	formerAt, penaltyAt int
+	penaltyValue        []byte // see Server.readPenalty
 
 	// These are for a key that has a rival; see rivals.go.
 	mayYield bool
@@ -236,16 +236,16 @@ func (s *Server) newCall(op engine.Op, steps []engine.Step) *call {
 		}
 		switch k := &c.keys[i]; step.Limit.Kind {
 		case rule.Sliding:
-			k.name = s.link.Name(slidingMark+b.Owner, digest)
+			k.name = s.link.Name(slidingPrefix+b.Owner, digest)
 		case rule.InFlight:
-			k.name = s.link.Name(inFlightMark+b.Owner, digest)
+			k.name = s.link.Name(inFlightPrefix+b.Owner, digest)
 		default:
 			if k.name = s.link.Name(b.Owner, digest); b.Formerly != "" && !s.link.IsOwned(b.Formerly) {
 				k.formerly = s.link.Name(b.Formerly, digest)
 			}
 		}
-		if step.Limit.Bucket.Lockout != nil && op.HeedsLocks() {
-			c.keys[i].lock = s.link.Name(lockMark+b.Owner, digest)
+		if step.Limit.Bucket.Lockout != nil && op.NeedsPenalties() {
+			c.keys[i].penalty = s.link.Name(lockoutPrefix+b.Owner, digest)
 		}
 	}
 	return c

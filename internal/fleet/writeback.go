@@ -117,7 +117,7 @@ func (s *Server) pay(batch []*debt, paid chan struct{}) {
 		}
 	}
 	failed = cmp.Or(s.runAll(context.Background(), charges), failed)
-	s.payLocks(batch)
+	s.sendPenalties(batch)
 	for _, d := range batch {
 		for _, r := range d.refunds {
 			if c := s.refundFor(d, r, failed != nil); c != nil {

@@ -11,12 +11,12 @@ type Lockout struct {
 
 // NewLockout returns the lockout of those durations.
 func NewLockout(first, longest int64) *Lockout {
-	return &Lockout{first, longest, Rate{Kind: locked, Period: longest}}
+	return &Lockout{first, longest, Rate{Kind: penalty, Period: longest}}
 }
 
 // A Lock is what is remembered of a key's breaches. A key with none has a nil *Lock.
 // A Lock does not change once made.
-type Lock struct {
+type Penalty struct {
 	Until    int64 // when the last lockout ends, on Mono
 	Breaches int64
 	Fresh    bool // the call at hand has made the last breach
@@ -26,7 +26,7 @@ type Lock struct {
 const maxBreaches = 63
 
 // Wait returns how long the key stays locked, or 0.
-func (k *Lock) Wait(now Time) int64 {
+func (k *Penalty) Wait(now Time) int64 {
 	if k == nil || k.Until <= now.Mono {
 		return 0
 	}
@@ -34,29 +34,29 @@ func (k *Lock) Wait(now Time) int64 {
 }
 
 // IsFresh reports whether the call at hand has locked the key.
-func (k *Lock) IsFresh() bool { return k != nil && k.Fresh }
+func (k *Penalty) IsFresh() bool { return k != nil && k.Fresh }
 
 // Shift returns k on a clock whose Mono is ahead by d.
-func (k *Lock) Shift(d int64) *Lock {
+func (k *Penalty) Shift(d int64) *Penalty {
 	if k == nil {
 		return nil
 	}
-	return &Lock{k.Until + d, k.Breaches, k.Fresh}
+	return &Penalty{k.Until + d, k.Breaches, k.Fresh}
 }
 
 // Stricter returns the lock that ends last of k and other, with the most breaches of the two.
-func (k *Lock) Stricter(other *Lock) *Lock {
+func (k *Penalty) Stricter(other *Penalty) *Penalty {
 	switch {
 	case k == nil:
 		return other
 	case other == nil:
 		return k
 	}
-	return &Lock{Until: max(k.Until, other.Until), Breaches: max(k.Breaches, other.Breaches)}
+	return &Penalty{Until: max(k.Until, other.Until), Breaches: max(k.Breaches, other.Breaches)}
 }
 
 // Breach returns the lock of a key that was not locked, after one more breach.
-func (o *Lockout) Breach(before *Lock, now Time) *Lock {
+func (o *Lockout) Breach(before *Penalty, now Time) *Penalty {
 	var breaches int64
 	if before != nil {
 		breaches = min(before.Breaches, maxBreaches-1)
@@ -65,11 +65,11 @@ func (o *Lockout) Breach(before *Lock, now Time) *Lock {
 	if o.First <= o.Longest>>breaches {
 		lasts = o.First << breaches
 	}
-	return &Lock{Until: now.Mono + lasts, Breaches: breaches + 1, Fresh: true}
+	return &Penalty{Until: now.Mono + lasts, Breaches: breaches + 1, Fresh: true}
 }
 
 // State returns k as a table keeps it. It is full when its breaches are forgotten.
-func (o *Lockout) State(k *Lock) State {
+func (o *Lockout) State(k *Penalty) State {
 	if k == nil {
 		return State{Rate: &o.rate}
 	}
@@ -77,9 +77,9 @@ func (o *Lockout) State(k *Lock) State {
 }
 
 // Lock is the inverse of State. It returns nil if the breaches are forgotten by now.
-func (o *Lockout) Lock(s State, now Time) *Lock {
+func (o *Lockout) Penalty(s State, now Time) *Penalty {
 	if s.Slack == 0 || s.Full <= now.Mono {
 		return nil
 	}
-	return &Lock{Until: s.Full - o.Longest, Breaches: s.Slack}
+	return &Penalty{Until: s.Full - o.Longest, Breaches: s.Slack}
 }

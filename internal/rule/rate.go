@@ -23,7 +23,7 @@ const (
 	ByCalendar             // see calendarlevel.go
 	Sliding                // see sliding.go
 	InFlight               // see inflight.go
-	locked                 // not a limit: the state of a [Lock]
+	penalty                // not a limit: the state of a [Lock]
 )
 
 // A Rate is a limit prepared for arithmetic: N tokens come back every D ticks, up

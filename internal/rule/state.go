@@ -89,7 +89,7 @@ func (s State) Share(now Time) float64 {
 		var l Level
 		l.Load(s, r, now)
 		used = l.used
-	case locked: // those that are locked now are forgotten last
+	case penalty: // those that are locked now are forgotten last
 		if s.Full-r.Period > t {
 			return 2
 		}

@@ -67,9 +67,9 @@ func encodeSliding(l *Level) []byte {
 	return b
 }
 
-// DecodeLock reads a stored lock at the time now of its key's count. It returns nil if there is none, or it is
+// DecodePenalty reads a stored lock at the time now of its key's count. It returns nil if there is none, or it is
 // forgotten. stale says that the lock has been moved, because the store's clock has stepped far back.
-func (o *Lockout) DecodeLock(value []byte, now Time) (_ *Lock, stale bool) {
+func (o *Lockout) DecodePenalty(value []byte, now Time) (_ *Penalty, stale bool) {
 	written, rest, ok := cutHead(value)
 	lasts, rest, lastsOK := cutNumber(rest, 2*Year/Micro)
 	breaches, rest, breachesOK := cutNumber(rest, maxBreaches)
@@ -79,11 +79,11 @@ func (o *Lockout) DecodeLock(value []byte, now Time) (_ *Lock, stale bool) {
 	if stale = written-now.Mono > ShortStep; stale {
 		written = now.Mono
 	}
-	return o.Lock(o.State(&Lock{Until: written + lasts*Micro, Breaches: breaches}), now), stale
+	return o.Penalty(o.State(&Penalty{Until: written + lasts*Micro, Breaches: breaches}), now), stale
 }
 
-// EncodeLock returns the value to store for k, and how long to keep it.
-func (o *Lockout) EncodeLock(k *Lock, now Time) ([]byte, time.Duration) {
+// EncodePenalty returns the value to store for k, and how long to keep it.
+func (o *Lockout) EncodePenalty(k *Penalty, now Time) ([]byte, time.Duration) {
 	if k == nil {
 		return nil, time.Millisecond
 	}
