@@ -11,13 +11,13 @@ import (
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// maxDebts is the most keys whose debts a server records, at about 350 bytes each. It records as many refunds.
-const maxDebts = 100_000
+// maxWriteBacks is the most keys whose debts a server records, at about 350 bytes each. It records as many refunds.
+const maxWriteBacks = 100_000
 
 // debts are what a server has used of each key and the store has not been charged.
-type debts struct {
+type writeBacks struct {
 	count   atomic.Int64 // len(byKey) + len(paying)
-	planned atomic.Bool  // a timer will call payDebts
+	planned atomic.Bool  // a timer will call sendWriteBacks
 	fullAt  atomic.Int64 // when every debt has refilled, on the store's clock
 
 	// leftOutAt is the time of the last draw that was not written back because its fate was unknown.
@@ -25,15 +25,15 @@ type debts struct {
 
 	mu       sync.Mutex
 	most     int
-	byKey    map[engine.ID]*debt
+	byKey    map[engine.ID]*writeBack
 	refunds  int                         // in byKey
-	paying   map[engine.ID]chan struct{} // closed once the store has answered
-	flushing bool                        // payDebts is running
+	sending  map[engine.ID]chan struct{} // closed once the store has answered
+	flushing bool                        // sendWriteBacks is running
 	again    bool                        // and must go through byKey once more
 }
 
 // A debt is what the store must yet hear of one key.
-type debt struct {
+type writeBack struct {
 	limit *engine.Limit
 	hash  uint64
 	key   storedKey
@@ -124,18 +124,18 @@ type refund struct {
 }
 
 // share returns the share of its key's burst that d stands for.
-func (d *debt) share(now rule.Time) float64 {
-	tokens := d.tokens + d.used.owed(now)
-	for i := range d.doubts {
-		tokens += d.doubts[i].owed(now)
+func (w *writeBack) fraction(now rule.Time) float64 {
+	tokens := w.tokens + w.used.owed(now)
+	for i := range w.doubts {
+		tokens += w.doubts[i].owed(now)
 	}
-	for _, r := range d.refunds {
+	for _, r := range w.refunds {
 		tokens += min(r.tokens, r.receipt.Covers(&r.limit.Rate, now))
 	}
-	if d.penalty.Wait(now) > 0 {
-		tokens += d.limit.Burst
+	if w.penalty.Wait(now) > 0 {
+		tokens += w.limit.Burst
 	}
-	return float64(tokens) / float64(d.limit.Burst)
+	return float64(tokens) / float64(w.limit.Burst)
 }
 
 func (s *Server) storeTime() rule.Time {
@@ -146,15 +146,15 @@ func (s *Server) storeTime() rule.Time {
 // Now returns the store's time in Unix nanoseconds, as far as it is known.
 func (s *Server) Now() int64 { return s.storeTime().Mono }
 
-// hasDebts reports whether there may be any use that has not refilled.
-func (s *Server) hasDebts() bool {
-	return s.debts.count.Load() > 0 && s.storeTime().Mono < s.debts.fullAt.Load()
+// hasWriteBacks reports whether there may be any use that has not refilled.
+func (s *Server) hasWriteBacks() bool {
+	return s.writeBacks.count.Load() > 0 && s.storeTime().Mono < s.writeBacks.fullAt.Load()
 }
 
 // edit calls change with the debt of the key of each step of c that concerns it. Change
 // reports false if the record had no room.
-func (s *Server) edit(c *call, concerns func(*engine.Step) bool, change func(d *debt, i int, now rule.Time) bool) {
-	all, now := &s.debts, s.storeTime()
+func (s *Server) editWriteBacks(c *call, concerns func(*engine.Step) bool, change func(w *writeBack, i int, now rule.Time) bool) {
+	all, now := &s.writeBacks, s.storeTime()
 	forgotten := map[*engine.Bucket]int{}
 	all.mu.Lock()
 	for i := range c.steps {
@@ -162,17 +162,17 @@ func (s *Server) edit(c *call, concerns func(*engine.Step) bool, change func(d *
 		if !concerns(step) || step.Limit.Burst == 0 {
 			continue
 		}
-		d := all.byKey[step.ID()]
-		if d == nil {
+		w := all.byKey[step.ID()]
+		if w == nil {
 			if len(all.byKey) >= all.most {
 				all.makeRoom(now, forgotten)
 			} else if all.byKey == nil {
-				all.byKey = map[engine.ID]*debt{}
+				all.byKey = map[engine.ID]*writeBack{}
 			}
-			d = &debt{hash: step.Hash, key: storedKey{name: c.keys[i].name, formerly: c.keys[i].formerly}}
-			all.byKey[step.ID()] = d
+			w = &writeBack{hash: step.Hash, key: storedKey{name: c.keys[i].name, formerly: c.keys[i].formerly}}
+			all.byKey[step.ID()] = w
 		}
-		if d.limit = step.Limit; !change(d, i, now) {
+		if w.limit = step.Limit; !change(w, i, now) {
 			forgotten[step.Limit.Bucket]++
 		}
 	}
@@ -185,83 +185,83 @@ func (s *Server) edit(c *call, concerns func(*engine.Step) bool, change func(d *
 
 func always(*engine.Step) bool { return true }
 
-func (all *debts) recount() { all.count.Store(int64(len(all.byKey) + len(all.paying))) }
+func (all *writeBacks) recount() { all.count.Store(int64(len(all.byKey) + len(all.sending))) }
 
 // lastsUntil notes that some debt matters until the given time.
-func (all *debts) lastsUntil(at int64) { all.fullAt.Store(max(all.fullAt.Load(), at)) }
+func (all *writeBacks) lastsUntil(at int64) { all.fullAt.Store(max(all.fullAt.Load(), at)) }
 
 // remove takes the debt of a key out of the record.
-func (all *debts) remove(id engine.ID) *debt {
-	d := all.byKey[id]
-	all.refunds -= len(d.refunds)
+func (all *writeBacks) remove(id engine.ID) *writeBack {
+	w := all.byKey[id]
+	all.refunds -= len(w.refunds)
 	delete(all.byKey, id)
-	return d
+	return w
 }
 
 // makeRoom drops the smallest quarter of the debts, and counts those that had not refilled in forgotten.
-func (all *debts) makeRoom(now rule.Time, forgotten map[*engine.Bucket]int) {
+func (all *writeBacks) makeRoom(now rule.Time, forgotten map[*engine.Bucket]int) {
 	type ranked struct {
-		id    engine.ID
-		share float64
+		id       engine.ID
+		fraction float64
 	}
 	ranks := make([]ranked, 0, len(all.byKey))
-	for id, d := range all.byKey {
-		ranks = append(ranks, ranked{id, d.share(now)})
+	for id, w := range all.byKey {
+		ranks = append(ranks, ranked{id, w.fraction(now)})
 	}
-	slices.SortFunc(ranks, func(a, b ranked) int { return cmp.Compare(a.share, b.share) })
+	slices.SortFunc(ranks, func(a, b ranked) int { return cmp.Compare(a.fraction, b.fraction) })
 	for _, r := range ranks[:(len(ranks)+3)/4] {
-		if all.remove(r.id); r.share > 0 {
+		if all.remove(r.id); r.fraction > 0 {
 			forgotten[r.id.Bucket]++
 		}
 	}
 }
 
-// recordDebts records what the store has missed of c. With a doubt, the store may have it after all.
-func (s *Server) recordDebts(c *call, doubt *link.Doubt) {
+// recordWriteBacks records what the store has missed of c. With a doubt, the store may have it after all.
+func (s *Server) recordWriteBacks(c *call, doubt *link.Doubt) {
 	switch c.op {
 	case engine.Peek:
 		return
 	case engine.Reset:
-		s.edit(c, always, func(d *debt, _ int, _ rule.Time) bool {
-			s.debts.refunds -= len(d.refunds)
-			*d = debt{limit: d.limit, hash: d.hash, key: d.key}
+		s.editWriteBacks(c, always, func(w *writeBack, _ int, _ rule.Time) bool {
+			s.writeBacks.refunds -= len(w.refunds)
+			*w = writeBack{limit: w.limit, hash: w.hash, key: w.key}
 			return true
 		})
 	case engine.Refund:
-		s.edit(c, func(step *engine.Step) bool { return step.Cost > 0 }, func(d *debt, i int, now rule.Time) bool {
-			return s.debts.recordRefund(d, &c.steps[i], c.keys[i].busyUntil, doubt, now)
+		s.editWriteBacks(c, func(step *engine.Step) bool { return step.Cost > 0 }, func(w *writeBack, i int, now rule.Time) bool {
+			return s.writeBacks.recordRefund(w, &c.steps[i], c.keys[i].busyUntil, doubt, now)
 		})
 	default:
-		s.edit(c, func(step *engine.Step) bool { return c.used(step) > 0 && !step.InFlight() }, func(d *debt, i int, now rule.Time) bool {
-			u, step := &d.used, &c.steps[i]
+		s.editWriteBacks(c, func(step *engine.Step) bool { return c.used(step) > 0 && !step.InFlight() }, func(w *writeBack, i int, now rule.Time) bool {
+			u, step := &w.used, &c.steps[i]
 			if c.dropEndedUse(step, now); doubt != nil {
-				u = d.doubtful(doubt, now)
+				u = w.doubtful(doubt, now)
 			}
-			s.debts.lastsUntil(u.add(c.used(step), step, s.sharesOf(step.Limit), c.keys[i].busyUntil, now))
+			s.writeBacks.lastsUntil(u.add(c.used(step), step, s.sharesOf(step.Limit), c.keys[i].busyUntil, now))
 			return true
 		})
 	}
 	if !c.background && !s.link.IsDown(c.keys[0].name) { // its node may have come back meanwhile
-		go s.payDebts()
+		go s.sendWriteBacks()
 	}
 }
 
 // doubtful returns the part of d that is under doubt.
-func (d *debt) doubtful(doubt *link.Doubt, now rule.Time) *use {
-	at := slices.IndexFunc(d.doubts, func(u doubtfulUse) bool { return u.doubt == doubt })
+func (w *writeBack) doubtful(doubt *link.Doubt, now rule.Time) *use {
+	at := slices.IndexFunc(w.doubts, func(u doubtfulUse) bool { return u.doubt == doubt })
 	if at < 0 {
-		at, d.doubts = len(d.doubts), append(d.doubts, doubtfulUse{doubt: doubt})
+		at, w.doubts = len(w.doubts), append(w.doubts, doubtfulUse{doubt: doubt})
 	}
-	d.doubts[at].at = now.Mono
-	return &d.doubts[at].use
+	w.doubts[at].at = now.Mono
+	return &w.doubts[at].use
 }
 
 // recordRefund takes a refund off d if its draw is part of d, and otherwise keeps it for the
 // store. It reports false if there is no room for that.
-func (all *debts) recordRefund(d *debt, step *engine.Step, busyUntil int64, doubt *link.Doubt, now rule.Time) bool {
+func (all *writeBacks) recordRefund(w *writeBack, step *engine.Step, busyUntil int64, doubt *link.Doubt, now rule.Time) bool {
 	r := refund{step.Limit, step.Cost, step.Receipt, step.Origin, doubt}
 	if step.Origin == engine.Fallback && doubt == nil {
-		r.tokens = d.used.subtract(r.tokens, r.receipt, now)
+		r.tokens = w.used.subtract(r.tokens, r.receipt, now)
 	}
 	if r.receipt.Until == rule.Unconditional.Until { // it would hold however late it reached the store
 		r.receipt.Until, r.receipt.Slack = busyUntil, 0
@@ -271,7 +271,7 @@ func (all *debts) recordRefund(d *debt, step *engine.Step, busyUntil int64, doub
 	case all.refunds >= all.most:
 		return false
 	default:
-		d.refunds, all.refunds = append(d.refunds, r), all.refunds+1
+		w.refunds, all.refunds = append(w.refunds, r), all.refunds+1
 		all.lastsUntil(r.receipt.Until)
 	}
 	return true
@@ -283,7 +283,7 @@ func (s *Server) boundRefunds(c *call) {
 		switch step := &c.steps[i]; {
 		case step.InFlight():
 			s.releaseHere(step)
-		case s.debts.wasLeftOut(step.Origin, step.Receipt):
+		case s.writeBacks.wasLeftOut(step.Origin, step.Receipt):
 			step.Cost = 0
 		case step.Origin != engine.Home: // the receipt counts each token once for each share
 			n, rate, now := s.sharesOf(step.Limit), &step.Limit.Rate, s.storeTime()
@@ -296,7 +296,7 @@ func (s *Server) boundRefunds(c *call) {
 }
 
 // wasLeftOut reports whether the store may never have been charged for the draw of a receipt.
-func (all *debts) wasLeftOut(origin engine.Origin, receipt rule.Receipt) bool {
+func (all *writeBacks) wasLeftOut(origin engine.Origin, receipt rule.Receipt) bool {
 	at := all.leftOutAt.Load()
 	return origin == engine.Doubted && at != 0 && receipt.From <= at-rule.ShortStep
 }

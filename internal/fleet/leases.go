@@ -147,7 +147,7 @@ func (s *Server) renewLeases() {
 	}
 	names := slices.Collect(maps.Keys(all.byName))
 	all.mu.Unlock()
-	for batch := range slices.Chunk(names, payBatch) {
+	for batch := range slices.Chunk(names, backgroundBatch) {
 		var pending []chan struct{}
 		all.mu.Lock()
 		for _, name := range batch {

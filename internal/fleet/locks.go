@@ -85,25 +85,25 @@ func (s *Server) writePenalty(ctx context.Context, p *call) error {
 }
 
 // sendPenalties stores the locks that the keys of batch got in an outage.
-func (s *Server) sendPenalties(batch []*debt) {
-	jobs := map[*debt]*link.Job{}
-	for _, d := range batch {
-		if d.penalty != nil {
-			jobs[d] = s.startPenaltyWrite(d.key.penalty, d.limit.Bucket.Lockout, d.penalty)
+func (s *Server) sendPenalties(batch []*writeBack) {
+	jobs := map[*writeBack]*link.Job{}
+	for _, w := range batch {
+		if w.penalty != nil {
+			jobs[w] = s.startPenaltyWrite(w.key.penalty, w.limit.Bucket.Lockout, w.penalty)
 		}
 	}
-	for d, j := range jobs {
+	for w, j := range jobs {
 		if s.link.Wait(context.Background(), j) != nil {
-			s.recordPenalties(&call{steps: []engine.Step{{Limit: d.limit, Hash: d.hash, Lock: d.penalty}}, keys: []storedKey{d.key}})
+			s.recordPenalties(&call{steps: []engine.Step{{Limit: w.limit, Hash: w.hash, Lock: w.penalty}}, keys: []storedKey{w.key}})
 		}
 	}
 }
 
 // recordPenalties records the locks that c has made in an outage, for the store.
 func (s *Server) recordPenalties(c *call) {
-	s.edit(c, func(step *engine.Step) bool { return step.Lock.IsFresh() }, func(d *debt, i int, _ rule.Time) bool {
-		d.penalty, d.key.penalty = c.steps[i].Lock, c.keys[i].penalty
-		s.debts.lastsUntil(d.penalty.Until)
+	s.editWriteBacks(c, func(step *engine.Step) bool { return step.Lock.IsFresh() }, func(w *writeBack, i int, _ rule.Time) bool {
+		w.penalty, w.key.penalty = c.steps[i].Lock, c.keys[i].penalty
+		s.writeBacks.lastsUntil(w.penalty.Until)
 		return true
 	})
 }

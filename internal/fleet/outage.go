@@ -100,7 +100,7 @@ func (s *Server) fallBack(c *call, doubt *link.Doubt) {
 		}
 	}
 	s.recordPenalties(c)
-	s.recordDebts(c, doubt)
+	s.recordWriteBacks(c, doubt)
 }
 
 func shiftReceipts(steps []engine.Step, d int64) {

@@ -170,12 +170,12 @@ func (s *Server) answerFromRefusals(op engine.Op, steps []engine.Step) bool {
 
 	for i := range steps {
 		if answered && steps[i].Taken > 0 { // by a bucket that counts refused calls
-			s.edit(&call{steps: steps[i : i+1], keys: last.keys[i : i+1]}, always, func(d *debt, _ int, now rule.Time) bool {
-				d.tokens += steps[i].Taken
-				s.debts.lastsUntil(now.Mono + d.limit.FillTime())
+			s.editWriteBacks(&call{steps: steps[i : i+1], keys: last.keys[i : i+1]}, always, func(w *writeBack, _ int, now rule.Time) bool {
+				w.tokens += steps[i].Taken
+				s.writeBacks.lastsUntil(now.Mono + w.limit.FillTime())
 				return true
 			})
-			s.payDebtsIn(refusalLife)
+			s.sendWriteBacksIn(refusalLife)
 		}
 	}
 	return answered

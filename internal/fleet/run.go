@@ -63,7 +63,7 @@ func (s *Server) finish(ctx context.Context, c *call) error {
 	rest := c.piece(nil)
 	switch {
 	case c.background:
-		s.recordDebts(rest, c.job.Doubt)
+		s.recordWriteBacks(rest, c.job.Doubt)
 		return unavailable(err)
 	case errors.Is(err, link.ErrBusy) || s.failsClosed(rest): // if a backlog fell back, a flood would buy extra tokens
 		s.noteLeases(rest, rest.steps, c.job.Doubt != nil, false)

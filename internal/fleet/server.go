@@ -48,13 +48,13 @@ type Server struct {
 	// A call has a channel, which must stay within its synctest bubble, so servers share no pool.
 	spareCalls sync.Pool
 
-	copies   copies
-	census   census
-	debts    debts
-	leases   leases
-	loans    loans
-	refusals refusals
-	rivals   rivals
+	copies     copies
+	census     census
+	writeBacks writeBacks
+	leases     leases
+	loans      loans
+	refusals   refusals
+	rivals     rivals
 
 	telling sync.Mutex // guards told
 	told    error      // the cause of the outage that events has heard of, or nil
@@ -66,8 +66,8 @@ func New(store link.Store, memory *engine.Engine, maxKeys int, events Events) *S
 	s := &Server{link: link.To(store), memory: memory, events: events, began: time.Now()}
 	s.buckets.Store(new([]*bucket))
 	s.spareCalls.New = func() any { return new(call) }
-	s.debts.most = min(maxKeys, maxDebts)
-	s.listener = link.Listener{Changed: s.linkChanged, Waiting: func() bool { return s.hasDebts() || s.leases.count.Load() > 0 }}
+	s.writeBacks.most = min(maxKeys, maxWriteBacks)
+	s.listener = link.Listener{Changed: s.linkChanged, Waiting: func() bool { return s.hasWriteBacks() || s.leases.count.Load() > 0 }}
 	s.link.UseScript(script{})
 	s.link.Listen(&s.listener)
 	return s
@@ -139,7 +139,7 @@ func (s *Server) Apply(ctx context.Context, op engine.Op, steps []engine.Step) e
 	}
 	began, c := s.elapsed(), s.newCall(op, steps)
 	s.census.note(s, began)
-	if err := s.payDebtsOf(ctx, c); err != nil {
+	if err := s.sendWriteBacksOf(ctx, c); err != nil {
 		return err
 	}
 	if err := s.storeLeasesOf(ctx, c); err != nil {
@@ -290,7 +290,7 @@ func (s *Server) linkChanged() {
 		s.memory.AskAgain()
 	}
 	go s.renewLeases()
-	s.payDebts()
+	s.sendWriteBacks()
 }
 
 // tell tells the events, once, that an outage has begun or ended. The caller holds s.telling.
