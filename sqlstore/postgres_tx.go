@@ -104,7 +104,7 @@ func (tx *pgTransaction) read(key string) (found []row, now time.Time, err error
 func (tx *pgTransaction) lock(keys []string) (found []row, now time.Time, err error) {
 	list := array(keys, func(b []byte, key string) []byte { return hex.AppendEncode(append(b, `\\x`...), []byte(key)) })
 	var r row
-	found, err = tx.query(pgLock, []any{list}, &r, &r.place, &now) // the last row's time is the latest
+	found, err = tx.query(pgLock, []any{list}, &r, &r.ctid, &now) // the last row's time is the latest
 	if err == nil && len(found) < len(keys) {
 		err = errOvertaken
 	}
@@ -113,7 +113,7 @@ func (tx *pgTransaction) lock(keys []string) (found []row, now time.Time, err er
 
 func (tx *pgTransaction) commit(rows []row, sweeps []stretch, now time.Time) error {
 	text := fmt.Appendf(nil, pgWrite,
-		array(rows, func(b []byte, r row) []byte { return append(b, r.place...) }),
+		array(rows, func(b []byte, r row) []byte { return append(b, r.ctid...) }),
 		array(rows, func(b []byte, r row) []byte { return hex.AppendEncode(b, r.value) }),
 		array(rows, func(b []byte, r row) []byte { return strconv.AppendInt(b, r.expires, 10) }),
 	)

@@ -34,7 +34,7 @@ type stretch struct {
 type sweeper struct {
 	mu      sync.Mutex
 	owed    int // the rows that new keys have paid for
-	stepAt  time.Time
+	nextAt  time.Time
 	reached []byte // by the round; nil before its first step
 }
 
@@ -53,9 +53,9 @@ func (w *sweeper) paidFor(newKeys []string) (due []stretch) {
 func (w *sweeper) round(tx transaction, key string) ([]stretch, error) {
 	w.mu.Lock()
 	began, next := time.Now(), stretch{w.reached, sweepSize}
-	due := !began.Before(w.stepAt)
+	due := !began.Before(w.nextAt)
 	if due {
-		w.stepAt = began.Add(roundPause)
+		w.nextAt = began.Add(roundPause)
 	}
 	w.mu.Unlock()
 	if !due {
@@ -74,7 +74,7 @@ func (w *sweeper) round(tx transaction, key string) ([]stretch, error) {
 	if w.reached = last; last == nil {
 		w.reached = []byte{0}
 	}
-	w.stepAt = began.Add(max(roundPause, roundTrips*time.Since(began)))
+	w.nextAt = began.Add(max(roundPause, roundTrips*time.Since(began)))
 	return []stretch{next}, nil
 }
 
@@ -82,5 +82,5 @@ func (w *sweeper) round(tx transaction, key string) ([]stretch, error) {
 func (w *sweeper) hurry() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.stepAt = time.Time{}
+	w.nextAt = time.Time{}
 }

@@ -43,7 +43,7 @@ type row struct {
 	key     string
 	value   []byte
 	expires int64  // in Unix microseconds
-	place   string // where PostgreSQL has it
+	ctid    string // where PostgreSQL has it
 }
 
 // Update implements [ratelimit.Store]. It is one transaction.
@@ -97,7 +97,7 @@ func apply(change func(time.Time, [][]byte) []ratelimit.Write, keys []string, fo
 	rows = make([]row, len(writes))
 	for i, w := range writes {
 		key := keys[w.Index]
-		rows[i] = row{key, w.Value, now.Add(w.TTL).UnixMicro() + 1, byKey[key].place}
+		rows[i] = row{key, w.Value, now.Add(w.TTL).UnixMicro() + 1, byKey[key].ctid}
 	}
 	return rows, newKeys
 }

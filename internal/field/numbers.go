@@ -32,11 +32,11 @@ type number struct {
 }
 
 // kept returns the text of value, and leaves it in place for the next call.
-func kept(place *atomic.Pointer[number], value int64) string {
-	n := place.Load()
+func kept(slot *atomic.Pointer[number], value int64) string {
+	n := slot.Load()
 	if n == nil || n.value != value {
 		n = &number{value, itoa(value)}
-		place.Store(n)
+		slot.Store(n)
 	}
 	return n.text
 }

@@ -94,7 +94,7 @@ func (c *census) read(s *Server) {
 		self.life = busyLife
 	}
 	for _, b := range buckets {
-		self.buckets = self.buckets.with(&b.mark)
+		self.buckets = self.buckets.with(&b.bits)
 	}
 
 	var found []filter
@@ -109,7 +109,7 @@ func (c *census) read(s *Server) {
 	for _, b := range buckets {
 		var n int64
 		for _, server := range found {
-			if server.with(&b.mark) == server {
+			if server.with(&b.bits) == server {
 				n++
 			}
 		}

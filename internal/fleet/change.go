@@ -19,7 +19,7 @@ func (c *call) Change(now int64, values link.Values) (keep func()) {
 func (c *call) decide(steps []engine.Step, now int64, values link.Values) (sightings []sighting) {
 	records := slices.Grow(make([]rule.Record, 0, 3), len(steps))[:len(steps)] // mostly on the stack
 	load := func(i int) {
-		s, k, r := &steps[i], &c.keys[i], &records[i]
+		s, k, r := &steps[i], &c.storeKeys[i], &records[i]
 		if s.InFlight() {
 			loadPlaces(s, values.Get(i), rule.StoreTime(now))
 		} else {
@@ -37,14 +37,14 @@ func (c *call) decide(steps []engine.Step, now int64, values link.Values) (sight
 		if c.op == engine.Peek && !c.convert {
 			return
 		}
-		if c.keys[i].savePenalty(c.op, s, values); s.InFlight() {
+		if c.storeKeys[i].savePenalty(c.op, s, values); s.InFlight() {
 			c.savePlaces(i, s, values)
 		}
 		if s.InFlight() || s.Limit.Burst == 0 {
 			return
 		}
 		level, loans := s.Level, c.book(s, r.Loans)
-		if under := c.keys[i].yieldsTo(s, r); under != nil {
+		if under := c.storeKeys[i].yieldsTo(s, r); under != nil {
 			level.Load(r.State, under, r.Now)
 			level.Take(c.used(s), 0)
 			sightings = append(sightings, sighting{i, under})
@@ -114,7 +114,7 @@ func (c *call) load(s *engine.Step, r *rule.Record) {
 	switch r.Loans = r.Loans.At(r.Now.Mono); {
 	case c.loan.tokens == 0 && s.Limit.Bucket.Batched:
 		s.Lent = r.Loans.Open()
-	case c.loan.tokens > 0 && c.op == engine.Each && (r.Loans.Open()+c.loan.tokens > pool(&s.Limit.Rate) || !s.Level.State().Lots.IsEmpty()):
+	case c.loan.tokens > 0 && c.op == engine.Each && (r.Loans.Open()+c.loan.tokens > loanPool(&s.Limit.Rate) || !s.Level.State().Lots.IsEmpty()):
 		// A lot that a calendar carries is stored where the loans would be.
 		s.Cost = 0
 	}
@@ -133,7 +133,7 @@ func (c *call) book(s *engine.Step, loans rule.Loans) rule.Loans {
 	switch {
 	case c.loan.tokens == 0:
 	case c.op == engine.Refund:
-		loans.Settle(c.loan.madeAt, c.loan.tokens)
+		loans.Remove(c.loan.madeAt, c.loan.tokens)
 	default:
 		loans.Lent += s.Taken
 	}

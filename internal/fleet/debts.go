@@ -36,7 +36,7 @@ type writeBacks struct {
 type writeBack struct {
 	limit *engine.Limit
 	hash  uint64
-	key   storedKey
+	key   storeKey
 
 	used    use   // in an outage
 	tokens  int64 // that refused calls were charged without a round trip
@@ -69,7 +69,7 @@ func (u *use) owed(now rule.Time) int64 {
 	return (level.Used() + u.shares - 1) / u.shares
 }
 
-// add adds the tokens that step has used, and returns when all are back. busyUntil is that of [storedKey].
+// add adds the tokens that step has used, and returns when all are back. busyUntil is that of [storeKey].
 func (u *use) add(tokens int64, step *engine.Step, shares, busyUntil int64, now rule.Time) (backAt int64) {
 	limit := &step.Limit.Rate
 	if u.limit != nil && limit.Kind == rule.Sliding { // whose lots keep their times under any limit
@@ -169,7 +169,7 @@ func (s *Server) editWriteBacks(c *call, concerns func(*engine.Step) bool, chang
 			} else if all.byKey == nil {
 				all.byKey = map[engine.ID]*writeBack{}
 			}
-			w = &writeBack{hash: step.Hash, key: storedKey{name: c.keys[i].name, formerly: c.keys[i].formerly}}
+			w = &writeBack{hash: step.Hash, key: storeKey{name: c.storeKeys[i].name, formerly: c.storeKeys[i].formerly}}
 			all.byKey[step.ID()] = w
 		}
 		if w.limit = step.Limit; !change(w, i, now) {
@@ -229,7 +229,7 @@ func (s *Server) recordWriteBacks(c *call, doubt *link.Doubt) {
 		})
 	case engine.Refund:
 		s.editWriteBacks(c, func(step *engine.Step) bool { return step.Cost > 0 }, func(w *writeBack, i int, now rule.Time) bool {
-			return s.writeBacks.recordRefund(w, &c.steps[i], c.keys[i].busyUntil, doubt, now)
+			return s.writeBacks.recordRefund(w, &c.steps[i], c.storeKeys[i].busyUntil, doubt, now)
 		})
 	default:
 		s.editWriteBacks(c, func(step *engine.Step) bool { return c.used(step) > 0 && !step.InFlight() }, func(w *writeBack, i int, now rule.Time) bool {
@@ -237,11 +237,11 @@ func (s *Server) recordWriteBacks(c *call, doubt *link.Doubt) {
 			if c.dropEndedUse(step, now); doubt != nil {
 				u = w.doubtful(doubt, now)
 			}
-			s.writeBacks.lastsUntil(u.add(c.used(step), step, s.sharesOf(step.Limit), c.keys[i].busyUntil, now))
+			s.writeBacks.lastsUntil(u.add(c.used(step), step, s.sharesOf(step.Limit), c.storeKeys[i].busyUntil, now))
 			return true
 		})
 	}
-	if !c.background && !s.link.IsDown(c.keys[0].name) { // its node may have come back meanwhile
+	if !c.background && !s.link.IsDown(c.storeKeys[0].name) { // its node may have come back meanwhile
 		go s.sendWriteBacks()
 	}
 }
@@ -298,5 +298,5 @@ func (s *Server) boundRefunds(c *call) {
 // wasLeftOut reports whether the store may never have been charged for the draw of a receipt.
 func (all *writeBacks) wasLeftOut(origin engine.Origin, receipt rule.Receipt) bool {
 	at := all.leftOutAt.Load()
-	return origin == engine.Doubted && at != 0 && receipt.From <= at-rule.ShortStep
+	return origin == engine.Doubted && at != 0 && receipt.From <= at-rule.MaxLag
 }

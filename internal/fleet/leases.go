@@ -50,7 +50,7 @@ type lease struct {
 func (s *Server) noteLeases(c *call, steps []engine.Step, sent, stored bool) {
 	for i := range steps {
 		if steps[i].InFlight() {
-			s.noteLease(c.op, &steps[i], c.keys[i].name, sent, stored)
+			s.noteLease(c.op, &steps[i], c.storeKeys[i].name, sent, stored)
 		}
 	}
 }
@@ -130,7 +130,7 @@ func (s *Server) storeLeasesOf(ctx context.Context, c *call) error {
 			continue
 		}
 		all.mu.Lock()
-		if k := all.byName[c.keys[i].name]; k != nil && k.behind && !s.link.IsDown(k.name) {
+		if k := all.byName[c.storeKeys[i].name]; k != nil && k.behind && !s.link.IsDown(k.name) {
 			pending = append(pending, s.startRenewals(k))
 		}
 		all.mu.Unlock()

@@ -18,9 +18,9 @@ const (
 	// closed. It is within the second for which the store keeps a loan on its books.
 	accountLife = 750 * time.Millisecond
 
-	// For settleTime, all of a loan's unspent tokens can be given back. After that they are
+	// For fullRefundTime, all of a loan's unspent tokens can be given back. After that they are
 	// like any refund, and come back only as far as they have not refilled.
-	settleTime = 2 * time.Second
+	fullRefundTime = 2 * time.Second
 
 	// Beyond maxAccounts keys at once, further keys are counted exactly.
 	maxAccounts = 1 << 16
@@ -29,10 +29,10 @@ const (
 // pool returns the most that all servers together may have borrowed from a key: 1.25 % of
 // the burst. That much can get past the limit twice: once as tokens that refill before they
 // are spent, and once because the store takes open loans to be unspent when it checks a call.
-func pool(r *rule.Rate) int64 { return r.Burst / 80 }
+func loanPool(r *rule.Rate) int64 { return r.Burst / 80 }
 
 // margin returns how near to empty, or to a shedding threshold, counting is exact.
-func margin(r *rule.Rate) int64 { return 2 * pool(r) }
+func exactMargin(r *rule.Rate) int64 { return 2 * loanPool(r) }
 
 // loans lets a server answer calls on batched buckets from tokens that it has drawn ahead.
 // A server that dies has paid for its loans, so nothing goes uncounted.
@@ -57,7 +57,7 @@ type account struct {
 	demand int64 // tokens asked for since the last loan
 	keep   int64 // the highest shedding threshold seen
 
-	left, open int64 // at the last reply: the tokens that were left, and those on loan to any server
+	left, onLoan int64 // at the last reply: the tokens that were left, and those on loan to any server
 }
 
 // A booking is a loan as the store's books have it: tokens that count as used, for one server to spend.
@@ -69,7 +69,7 @@ func (a *account) receipt() rule.Receipt {
 	if r.Window {
 		_, receipt.Until = windowAt(r, madeAt)
 	} else {
-		receipt.Until = max(a.level.State().Full, madeAt+int64(settleTime)+r.Span(a.unspent))
+		receipt.Until = max(a.level.State().Full, madeAt+int64(fullRefundTime)+r.Span(a.unspent))
 	}
 	return receipt
 }
@@ -109,7 +109,7 @@ func (a *account) covers(s *engine.Step, now moment) bool {
 		return false
 	}
 	s.Level = a.level
-	if s.Level.Advance(age / rule.Micro * rule.Micro); s.Keep > 0 && rate.Burst-s.Level.Used() < s.Keep+margin(rate) {
+	if s.Level.Advance(age / rule.Micro * rule.Micro); s.Keep > 0 && rate.Burst-s.Level.Used() < s.Keep+exactMargin(rate) {
 		return false
 	}
 	s.Level.Refund(a.unspent, rule.Unconditional)
@@ -121,37 +121,37 @@ func (c *call) anyBatched() bool {
 }
 
 // dealing returns a call of one step on the account's key.
-func (a *account) dealing(op engine.Op, step engine.Step, loan booking) *call {
-	c := &call{op: op, story: new(story), loan: loan, background: true}
+func (a *account) loanCall(op engine.Op, step engine.Step, loan booking) *call {
+	c := &call{op: op, trace: new(trace), loan: loan, background: true}
 	step.Hash = a.hash
-	c.add(step, storedKey{name: a.name})
+	c.add(step, storeKey{name: a.name})
 	return c
 }
 
 // settle ends the account's loan, if it has one, and appends the call that tells the store.
-func (a *account) settle(dealings []*call) []*call {
+func (a *account) endLoan(loanCalls []*call) []*call {
 	if a.loan.tokens > 0 {
-		dealings = append(dealings, a.dealing(engine.Refund, engine.Step{Limit: a.limit, Cost: a.unspent, Receipt: a.receipt()}, a.loan))
-		a.open, a.loan, a.unspent = max(a.open-a.loan.tokens, 0), booking{}, 0
+		loanCalls = append(loanCalls, a.loanCall(engine.Refund, engine.Step{Limit: a.limit, Cost: a.unspent, Receipt: a.receipt()}, a.loan))
+		a.onLoan, a.loan, a.unspent = max(a.onLoan-a.loan.tokens, 0), booking{}, 0
 	}
-	return dealings
+	return loanCalls
 }
 
 // borrow appends a call that asks for a loan, if one is worth having. The key is about to lose due tokens.
-func (a *account) borrow(dealings []*call, step *engine.Step, due int64) []*call {
+func (a *account) borrow(loanCalls []*call, step *engine.Step, due int64) []*call {
 	rate := &step.Limit.Rate
 	// Half of what the pool has left, so that the next server gets some too.
-	tokens, keep := min(max(2*a.demand, 1), (pool(rate)-a.open+1)/2), a.keep+margin(rate)+due
-	if a.borrowing || 2*step.Cost > pool(rate) || a.left <= keep || tokens <= 0 {
-		return dealings
+	tokens, keep := min(max(2*a.demand, 1), (loanPool(rate)-a.onLoan+1)/2), a.keep+exactMargin(rate)+due
+	if a.borrowing || 2*step.Cost > loanPool(rate) || a.left <= keep || tokens <= 0 {
+		return loanCalls
 	}
 	a.borrowing, a.demand = true, 0
-	return append(dealings, a.dealing(engine.Each, engine.Step{Limit: step.Limit, Cost: tokens, Keep: keep}, booking{tokens: tokens}))
+	return append(loanCalls, a.loanCall(engine.Each, engine.Step{Limit: step.Limit, Cost: tokens, Keep: keep}, booking{tokens: tokens}))
 }
 
 // startLoans settles the loans on the keys of c. If the next call like c could be answered from
 // loans, it also asks for new ones. It returns the calls that do so, which travel ahead of c.
-func (s *Server) startLoans(c *call) (dealings []*call) {
+func (s *Server) startLoans(c *call) (loanCalls []*call) {
 	if c.op == engine.Peek || !c.anyBatched() {
 		return nil
 	}
@@ -161,26 +161,26 @@ func (s *Server) startLoans(c *call) (dealings []*call) {
 	for i := range c.steps {
 		if step, a := &c.steps[i], s.loans.accounts[codeOf(&c.steps[i])]; a != nil {
 			a.demand, a.keep = min(a.demand+step.Cost, a.limit.Burst), max(a.keep, step.Keep)
-			dealings, due[a] = a.settle(dealings), due[a]+step.Cost
+			loanCalls, due[a] = a.endLoan(loanCalls), due[a]+step.Cost
 		}
 	}
 	for i := range c.steps {
-		if a := s.loans.accounts[codeOf(&c.steps[i])]; a != nil && borrow && c.keys[i].under == nil {
-			dealings = a.borrow(dealings, &c.steps[i], due[a])
+		if a := s.loans.accounts[codeOf(&c.steps[i])]; a != nil && borrow && c.storeKeys[i].under == nil {
+			loanCalls = a.borrow(loanCalls, &c.steps[i], due[a])
 		}
 	}
 	s.loans.mu.Unlock()
-	s.start(dealings)
-	return dealings
+	s.start(loanCalls)
+	return loanCalls
 }
 
 // finishLoans waits for dealings and books what they bring. Once ctx has ended, it does so in the background.
-func (s *Server) finishLoans(ctx context.Context, dealings []*call) {
-	if len(dealings) > 0 && ctx.Err() != nil {
-		go s.finishLoans(context.Background(), dealings)
+func (s *Server) finishLoans(ctx context.Context, loanCalls []*call) {
+	if len(loanCalls) > 0 && ctx.Err() != nil {
+		go s.finishLoans(context.Background(), loanCalls)
 		return
 	}
-	for _, c := range dealings {
+	for _, c := range loanCalls {
 		if c.op == engine.Refund {
 			_ = s.finish(context.Background(), c) // which records what it fails to send
 		} else {
@@ -203,9 +203,9 @@ func (s *Server) receive(c *call, answered bool) {
 	}
 	step := &c.decided[0]
 	if a == nil {
-		a = s.open(step, c.keys[0].name)
+		a = s.openAccount(step, c.storeKeys[0].name)
 	}
-	s.settleNow(a)
+	s.endLoanNow(a)
 	a.limit, a.loan, a.unspent, a.level, a.levelAt = step.Limit, booking{step.Level.Now.Mono, step.Taken}, step.Taken, step.Level, now
 	a.timer.Reset(accountLife)
 }
@@ -222,13 +222,13 @@ func (s *Server) updateAccounts(c *call) {
 		step := &c.decided[i]
 		a := s.loans.accounts[codeOf(step)]
 		if a == nil && c.op.Draws() && step.Limit.Bucket.Batched && len(s.loans.accounts) < maxAccounts {
-			a = s.open(step, c.keys[i].name)
+			a = s.openAccount(step, c.storeKeys[i].name)
 		}
 		if a == nil || step.Origin != engine.Home {
 			continue
 		}
 		if c.op.Draws() {
-			a.left, a.open = step.Limit.Burst-step.Level.Used(), step.Lent
+			a.left, a.onLoan = step.Limit.Burst-step.Level.Used(), step.Lent
 			a.timer.Reset(accountLife)
 		}
 		if a.unspent == 0 || a.limit != step.Limit || step.Level.Now.Mono < a.loan.madeAt {
@@ -245,7 +245,7 @@ func (s *Server) updateAccounts(c *call) {
 	}
 }
 
-func (s *Server) open(step *engine.Step, name string) *account {
+func (s *Server) openAccount(step *engine.Step, name string) *account {
 	if s.loans.accounts == nil {
 		s.loans.accounts = map[uint64]*account{}
 	}
@@ -259,15 +259,15 @@ func (s *Server) open(step *engine.Step, name string) *account {
 		if len(s.loans.accounts) == 0 {
 			s.loans.accounts = nil // a map does not shrink
 		}
-		s.settleNow(a)
+		s.endLoanNow(a)
 	})
 	s.loans.accounts[code] = a
 	return a
 }
 
-// settleNow settles the loan of a, if it has one, in the background.
-func (s *Server) settleNow(a *account) {
-	for _, c := range a.settle(nil) {
+// endLoanNow settles the loan of a, if it has one, in the background.
+func (s *Server) endLoanNow(a *account) {
+	for _, c := range a.endLoan(nil) {
 		go func() { _ = s.run(context.Background(), c) }()
 	}
 }

@@ -12,7 +12,7 @@ import (
 // A key's lock has a name of its own in the store, and is read and written along with the key.
 
 // loadPenalty sets the lock of s, whose level has been loaded.
-func (k *storedKey) loadPenalty(s *engine.Step, values link.Values) {
+func (k *storeKey) loadPenalty(s *engine.Step, values link.Values) {
 	value := k.penaltyValue
 	if k.penaltyAt > 0 {
 		value = values.Get(k.penaltyAt)
@@ -21,7 +21,7 @@ func (k *storedKey) loadPenalty(s *engine.Step, values link.Values) {
 }
 
 // savePenalty stores the lock of the decided step s, if that has changed.
-func (k *storedKey) savePenalty(op engine.Op, s *engine.Step, values link.Values) {
+func (k *storeKey) savePenalty(op engine.Op, s *engine.Step, values link.Values) {
 	if k.penaltyAt == 0 {
 		return
 	}
@@ -49,7 +49,7 @@ func (s *Server) startPenaltyWrite(name string, lockout *rule.Lockout, penalty *
 
 // readPenalty is for a piece that goes alone, and so without its lock. It reads that beforehand.
 func (s *Server) readPenalty(ctx context.Context, p *call) error {
-	name := p.keys[0].penalty // all of its steps have the same key
+	name := p.storeKeys[0].penalty // all of its steps have the same key
 	if name == "" {
 		return nil
 	}
@@ -65,8 +65,8 @@ func (s *Server) readPenalty(ctx context.Context, p *call) error {
 		}
 		return cmp.Or(ctx.Err(), unavailable(err))
 	}
-	for i := range p.keys {
-		p.keys[i].penaltyValue = found
+	for i := range p.storeKeys {
+		p.storeKeys[i].penaltyValue = found
 	}
 	return nil
 }
@@ -74,8 +74,8 @@ func (s *Server) readPenalty(ctx context.Context, p *call) error {
 // writePenalty follows a piece that went alone, and stores what it has made of its lock.
 func (s *Server) writePenalty(ctx context.Context, p *call) error {
 	for i := range p.decided {
-		if step := &p.decided[i]; p.keys[i].penalty != "" && step.Origin == engine.Home && (step.Lock.IsFresh() || p.op == engine.Reset) {
-			if err := s.link.Wait(ctx, s.startPenaltyWrite(p.keys[i].penalty, step.Limit.Bucket.Lockout, step.Lock)); err != nil && p.op == engine.Reset {
+		if step := &p.decided[i]; p.storeKeys[i].penalty != "" && step.Origin == engine.Home && (step.Lock.IsFresh() || p.op == engine.Reset) {
+			if err := s.link.Wait(ctx, s.startPenaltyWrite(p.storeKeys[i].penalty, step.Limit.Bucket.Lockout, step.Lock)); err != nil && p.op == engine.Reset {
 				return unavailable(err)
 			}
 			return nil // a breach that is lost is made again at the key's next call
@@ -94,7 +94,7 @@ func (s *Server) sendPenalties(batch []*writeBack) {
 	}
 	for w, j := range jobs {
 		if s.link.Wait(context.Background(), j) != nil {
-			s.recordPenalties(&call{steps: []engine.Step{{Limit: w.limit, Hash: w.hash, Lock: w.penalty}}, keys: []storedKey{w.key}})
+			s.recordPenalties(&call{steps: []engine.Step{{Limit: w.limit, Hash: w.hash, Lock: w.penalty}}, storeKeys: []storeKey{w.key}})
 		}
 	}
 }
@@ -102,7 +102,7 @@ func (s *Server) sendPenalties(batch []*writeBack) {
 // recordPenalties records the locks that c has made in an outage, for the store.
 func (s *Server) recordPenalties(c *call) {
 	s.editWriteBacks(c, func(step *engine.Step) bool { return step.Lock.IsFresh() }, func(w *writeBack, i int, _ rule.Time) bool {
-		w.penalty, w.key.penalty = c.steps[i].Lock, c.keys[i].penalty
+		w.penalty, w.key.penalty = c.steps[i].Lock, c.storeKeys[i].penalty
 		s.writeBacks.lastsUntil(w.penalty.Until)
 		return true
 	})

@@ -81,7 +81,7 @@ func (s *Server) fallBack(c *call, doubt *link.Doubt) {
 	for i := range c.steps {
 		look := []engine.Step{c.steps[i].Request()}
 		s.memory.InMemory(engine.Peek, look, now)
-		c.keys[i].busyUntil = now.Steady + look[0].Level.Wait(look[0].Limit.Burst)
+		c.storeKeys[i].busyUntil = now.Steady + look[0].Level.Wait(look[0].Limit.Burst)
 		c.steps[i].Shares = s.sharesOf(c.steps[i].Limit)
 	}
 	shiftReceipts(c.steps, -ahead)

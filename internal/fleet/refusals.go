@@ -106,7 +106,7 @@ func (s *Server) noteRefusal(c *call, changes uint32) {
 	if id == 0 {
 		return
 	}
-	next := &refusal{call: &call{op: c.op, steps: slices.Clone(c.decided), keys: slices.Clone(c.keys)}, at: s.moment(), life: batchedRefusalLife, changes: changes, strikes: 1}
+	next := &refusal{call: &call{op: c.op, steps: slices.Clone(c.decided), storeKeys: slices.Clone(c.storeKeys)}, at: s.moment(), life: batchedRefusalLife, changes: changes, strikes: 1}
 	for i := range next.steps {
 		step := &next.steps[i]
 		if step.Key = ""; step.Refuses() && !step.Limit.Bucket.Batched {
@@ -170,7 +170,7 @@ func (s *Server) answerFromRefusals(op engine.Op, steps []engine.Step) bool {
 
 	for i := range steps {
 		if answered && steps[i].Taken > 0 { // by a bucket that counts refused calls
-			s.editWriteBacks(&call{steps: steps[i : i+1], keys: last.keys[i : i+1]}, always, func(w *writeBack, _ int, now rule.Time) bool {
+			s.editWriteBacks(&call{steps: steps[i : i+1], storeKeys: last.storeKeys[i : i+1]}, always, func(w *writeBack, _ int, now rule.Time) bool {
 				w.tokens += steps[i].Taken
 				s.writeBacks.lastsUntil(now.Mono + w.limit.FillTime())
 				return true

@@ -44,7 +44,7 @@ type sighting struct {
 }
 
 // yieldsTo returns the rate to leave r under, or nil for the limit of s.
-func (k *storedKey) yieldsTo(s *engine.Step, r *rule.Record) *rule.Rate {
+func (k *storeKey) yieldsTo(s *engine.Step, r *rule.Record) *rule.Rate {
 	switch stored := r.State.Rate; {
 	case !k.mayYield:
 	case stored == nil || r.State.IsFull(r.Now):
@@ -69,7 +69,7 @@ func (all *rivals) recall(c *call, now time.Duration) {
 	}
 	for i := range c.steps {
 		if r := all.byCode[codeOf(&c.steps[i])]; r.own == c.steps[i].Limit {
-			c.keys[i].mayYield, c.keys[i].under = true, r.under
+			c.storeKeys[i].mayYield, c.storeKeys[i].under = true, r.under
 		}
 	}
 }
@@ -82,7 +82,7 @@ func (all *rivals) note(c *call, now func() time.Duration) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for i := range c.steps {
-		if code := codeOf(&c.steps[i]); c.keys[i].under != nil && all.byCode[code].own != nil {
+		if code := codeOf(&c.steps[i]); c.storeKeys[i].under != nil && all.byCode[code].own != nil {
 			all.byCode[code] = rival{own: all.byCode[code].own, since: all.byCode[code].since} // unless it is sighted again
 		}
 	}

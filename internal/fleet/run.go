@@ -21,9 +21,9 @@ func (s *Server) run(ctx context.Context, c *call) error {
 }
 
 func (s *Server) prepareJob(c *call) {
-	c.names, c.sentAt = slices.Grow(c.names[:0], len(c.keys)), 0
-	for i := range c.keys {
-		if c.names = append(c.names, c.keys[i].name); c.steps[i].Limit.Calendar != nil && c.sentAt == 0 {
+	c.names, c.sentAt = slices.Grow(c.names[:0], len(c.storeKeys)), 0
+	for i := range c.storeKeys {
+		if c.names = append(c.names, c.storeKeys[i].name); c.steps[i].Limit.Calendar != nil && c.sentAt == 0 {
 			c.sentAt = s.storeTime().Mono
 		}
 	}
@@ -33,8 +33,8 @@ func (s *Server) prepareJob(c *call) {
 		}
 		return at
 	}
-	for i := range c.keys {
-		k := &c.keys[i]
+	for i := range c.storeKeys {
+		k := &c.storeKeys[i]
 		k.formerAt, k.penaltyAt = add(k.formerly), add(k.penalty)
 	}
 	c.job.Keys, c.job.Task, c.job.Scripted = c.names, c, c.suitsScript()
@@ -49,7 +49,7 @@ func (s *Server) finish(ctx context.Context, c *call) error {
 	if errors.Is(err, link.ErrNotTogether) && !c.job.Alone {
 		return s.inPieces(ctx, c)
 	}
-	c.story.waited = c.story.waited || c.job.Waited
+	c.trace.waited = c.trace.waited || c.job.Waited
 	if err == nil {
 		if s.keepCopies(c); !c.background {
 			s.rivals.note(c, s.elapsed)
@@ -59,7 +59,7 @@ func (s *Server) finish(ctx context.Context, c *call) error {
 	}
 
 	// An attempt that was given up on may still be reading the steps.
-	c.story.cause = err
+	c.trace.cause = err
 	rest := c.piece(nil)
 	switch {
 	case c.background:
@@ -70,19 +70,19 @@ func (s *Server) finish(ctx context.Context, c *call) error {
 		return unavailable(err)
 	}
 	s.fallBack(rest, c.job.Doubt)
-	c.story.fellBack, c.decided = true, rest.steps
+	c.trace.fellBack, c.decided = true, rest.steps
 	s.noteLeases(rest, rest.steps, c.job.Doubt != nil, false)
 	return nil
 }
 
 // piece returns a call with the steps of c at the given indexes, or with all of them for nil.
 func (c *call) piece(indexes []int) *call {
-	p := &call{op: c.op, story: c.story, convert: c.convert, background: c.background, loan: c.loan, at: indexes}
+	p := &call{op: c.op, trace: c.trace, convert: c.convert, background: c.background, loan: c.loan, at: indexes}
 	if indexes == nil {
-		p.steps, p.keys = slices.Clone(c.steps), slices.Clone(c.keys)
+		p.steps, p.storeKeys = slices.Clone(c.steps), slices.Clone(c.storeKeys)
 	}
 	for _, i := range indexes {
-		p.steps, p.keys = append(p.steps, c.steps[i]), append(p.keys, c.keys[i])
+		p.steps, p.storeKeys = append(p.steps, c.steps[i]), append(p.storeKeys, c.storeKeys[i])
 	}
 	return p
 }
@@ -91,8 +91,8 @@ func (c *call) piece(indexes []int) *call {
 func (c *call) split(by func(key string) string) (pieces []*call) {
 	var groups [][]int
 	index := map[string]int{}
-	for i := range c.keys {
-		name := by(c.keys[i].name)
+	for i := range c.storeKeys {
+		name := by(c.storeKeys[i].name)
 		at, seen := index[name]
 		if !seen || c.op == engine.Take && at != len(groups)-1 {
 			at, groups = len(groups), append(groups, nil)
@@ -180,14 +180,14 @@ func (s *Server) inOrder(ctx context.Context, pieces []*call) (err error) {
 		return nil
 	}
 
-	undo := &call{op: engine.Refund, story: pieces[0].story}
+	undo := &call{op: engine.Refund, trace: pieces[0].trace}
 	for _, p := range pieces[:done] {
 		for i := range p.decided {
 			switch step := &p.decided[i]; {
 			case step.Outcome == engine.Queued:
 				step.Outcome = engine.Read
 			case step.Outcome == engine.Charged && (!step.Limit.Bucket.CountRefused || step.Wait > 0):
-				refund, key := step.Undo(), storedKey{name: p.keys[i].name}
+				refund, key := step.Undo(), storeKey{name: p.storeKeys[i].name}
 				if skipped := refund; refund.Cost > step.Cost { // it also used up the rest of a window, in order to wait for a later one
 					refund.Cost, skipped.Cost, skipped.Receipt = step.Cost, refund.Cost-step.Cost, step.Level.UntilWindowEnds()
 					undo.add(skipped, key)

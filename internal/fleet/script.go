@@ -41,9 +41,9 @@ const (
 
 // What the script did with a call.
 const (
-	fateDone    = iota
-	fateHard    // it needs Update
-	fateClaimed // another server is about to change one of its keys through Update
+	scriptDecided     = iota
+	scriptNeedsUpdate // it needs Update
+	scriptMustWait    // another server is about to change one of its keys through Update
 )
 
 const checksumBase = 1 << 32
@@ -53,7 +53,7 @@ func (script) Version() int { return 2 }
 // suitsScript reports whether the script may be able to decide c.
 func (c *call) suitsScript() bool {
 	for i := range c.steps {
-		if s := &c.steps[i]; s.Ahead > 0 && c.op.Draws() || s.Limit.Burst == 0 || !s.Limit.Refills() || c.keys[i].penalty != "" {
+		if s := &c.steps[i]; s.Ahead > 0 && c.op.Draws() || s.Limit.Burst == 0 || !s.Limit.Refills() || c.storeKeys[i].penalty != "" {
 			return false
 		}
 	}
@@ -78,7 +78,7 @@ func (script) Encode(seq int64, life time.Duration, count int, jobs []*link.Job)
 		c := j.Task.(*call)
 		for i := range c.steps {
 			s := &c.steps[i]
-			t := terms{s.Limit, c.keys[i].under, s.Cost, s.Keep, s.Hold, s.Horizon(), 0, 0, s.Receipt, c.loan, c.op}
+			t := terms{s.Limit, c.storeKeys[i].under, s.Cost, s.Keep, s.Hold, s.Horizon(), 0, 0, s.Receipt, c.loan, c.op}
 			if last, ok := c.lastOfWindow(s); ok {
 				t.start, t.end = windowAt(&s.Limit.Rate, last)
 			} else if s.Limit.Calendar != nil {
@@ -90,7 +90,7 @@ func (script) Encode(seq int64, life time.Duration, count int, jobs []*link.Job)
 				at, known = len(known), append(known, t)
 			}
 			var formerly int
-			if at := c.keys[i].formerAt; at > 0 {
+			if at := c.storeKeys[i].formerAt; at > 0 {
 				formerly = j.Slot(at) + 1
 			}
 			steps = appendShorts(append(steps, byte(c.op)), len(c.steps)-1-i, at+1, j.Slot(i)+1, formerly)
@@ -118,7 +118,7 @@ func (t *terms) append(b []byte) []byte {
 	}
 	b = r.AppendSpan(rule.AppendNumbers(r.Append(b), r.N, r.Tick/rule.Micro, r.Deepest()/rule.Micro), t.cost)
 	b = rule.AppendNumbers(b, t.start/rule.Micro, t.end/rule.Micro)
-	bound := pool(r)
+	bound := loanPool(r)
 	switch {
 	case t.op == engine.Refund:
 		b, bound = rule.AppendNumbers(b, microsUp(t.receipt.Until), t.receipt.Slack, microsUp(t.receipt.From)), t.loan.madeAt/int64(time.Second)
@@ -149,14 +149,14 @@ func (script) Decode(reply []byte, count int, jobs []*link.Job) (skipped []*link
 	if len(reply) < head+len(jobs) {
 		return nil, errDisagree
 	}
-	now, checksum, fates := rule.Number(reply[8:])*rule.Micro, rule.Number(reply[16:]), reply[head:][:len(jobs)]
+	now, checksum, statuses := rule.Number(reply[8:])*rule.Micro, rule.Number(reply[16:]), reply[head:][:len(jobs)]
 	sheet := link.Sheet{Values: valuesIn(reply[head+len(jobs):], count), TTLs: make([]time.Duration, count)}
 	if sheet.Values == nil {
 		return nil, errDisagree
 	}
 	for i, j := range jobs {
-		if fates[i] != fateDone {
-			skipped, j.Scripted = append(skipped, j), fates[i] == fateClaimed
+		if statuses[i] != scriptDecided {
+			skipped, j.Scripted = append(skipped, j), statuses[i] == scriptMustWait
 			continue
 		}
 		// Only one reply of a trip is decoded, so there is no need for a copy of the steps.

@@ -56,9 +56,9 @@ type Server struct {
 	refusals   refusals
 	rivals     rivals
 
-	telling sync.Mutex // guards told
-	told    error      // the cause of the outage that events has heard of, or nil
-	down    atomic.Bool
+	reporting sync.Mutex // guards told
+	reported  error      // the cause of the outage that events has heard of, or nil
+	down      atomic.Bool
 }
 
 // New returns a server on store. It remembers the use of up to maxKeys keys through an outage.
@@ -88,7 +88,7 @@ type BucketSettings struct {
 type bucket struct {
 	BucketSettings
 	servers atomic.Int64 // that use it, or 0 if that is not known
-	mark    filter       // stands for its owner in the census
+	bits    filter       // stands for its owner in the census
 }
 
 // The marks that go before a bucket's owner in the names of what is not a count that refills.
@@ -99,7 +99,7 @@ func (s *Server) Declare(settings BucketSettings) {
 	s.declaring.Lock()
 	defer s.declaring.Unlock()
 	s.link.Own(settings.Owner)
-	b := &bucket{BucketSettings: settings, mark: filterOf(s.link.Sum("", key.Key{First: settings.Owner}))}
+	b := &bucket{BucketSettings: settings, bits: filterOf(s.link.Sum("", key.Key{First: settings.Owner}))}
 	s.buckets.Store(new(append(*s.buckets.Load(), b)))
 	s.census.askedAt.Store(0)
 }
@@ -149,18 +149,18 @@ func (s *Server) Apply(ctx context.Context, op engine.Op, steps []engine.Step) e
 		s.boundRefunds(c)
 	}
 	s.rivals.recall(c, began)
-	changes, dealings := s.refusals.changesTo(steps), s.startLoans(c)
+	changes, loanCalls := s.refusals.changesTo(steps), s.startLoans(c)
 	err := s.run(ctx, c)
-	if s.finishLoans(ctx, dealings); err == nil {
+	if s.finishLoans(ctx, loanCalls); err == nil {
 		s.updateAccounts(c)
 		copy(steps, c.decided)
 	}
 	s.noteChanges(op, steps)
-	if err == nil && c.story.cause == nil && op.Draws() {
+	if err == nil && c.trace.cause == nil && op.Draws() {
 		s.noteRefusal(c, changes)
 	}
-	decided := err == nil && c.story.cause == nil
-	if err = s.tellOf(ctx, c, s.elapsed()-began, err); decided {
+	decided := err == nil && c.trace.cause == nil
+	if err = s.reportCall(ctx, c, s.elapsed()-began, err); decided {
 		s.recycle(c)
 	}
 	return err
@@ -168,11 +168,11 @@ func (s *Server) Apply(ctx context.Context, op engine.Op, steps []engine.Step) e
 
 // A call is an operation on its way to the store and back. It owns its steps.
 type call struct {
-	op    engine.Op
-	steps []engine.Step
-	keys  []storedKey // for each step
-	story *story      // shared with the calls that it is split into
-	job   link.Job
+	op        engine.Op
+	steps     []engine.Step
+	storeKeys []storeKey // for each step
+	trace     *trace     // shared with the calls that it is split into
+	job       link.Job
 
 	convert    bool // a Peek that puts its keys under their limits, for the end of a refused chain
 	background bool // a write-back, or a dealing in loans: it lowers no limit and never falls back
@@ -187,12 +187,12 @@ type call struct {
 	decided   []engine.Step
 	sightings []sighting
 
-	own   story
-	names []string // room for job.Keys
+	ownTrace trace
+	names    []string // room for job.Keys
 }
 
-// A storedKey is what a step needs in the store.
-type storedKey struct {
+// A storeKey is what a step needs in the store.
+type storeKey struct {
 	name, formerly string
 	penalty        string // the name of the key's lock, if the call needs that
 
@@ -210,7 +210,7 @@ type storedKey struct {
 }
 
 // A story is what happened to a call on its way.
-type story struct {
+type trace struct {
 	waited, fellBack bool
 	cause            error // why the store did not decide some of it
 }
@@ -219,22 +219,22 @@ type story struct {
 func (s *Server) recycle(c *call) {
 	if c.job.Recycle() {
 		clear(c.steps)
-		clear(c.keys)
-		c.decided, c.sightings, c.own = nil, nil, story{}
+		clear(c.storeKeys)
+		c.decided, c.sightings, c.ownTrace = nil, nil, trace{}
 		s.spareCalls.Put(c)
 	}
 }
 
 func (s *Server) newCall(op engine.Op, steps []engine.Step) *call {
 	c := s.spareCalls.Get().(*call)
-	c.op, c.story, c.steps, c.keys = op, &c.own, append(c.steps[:0], steps...), slices.Grow(c.keys[:0], len(steps))[:len(steps)]
+	c.op, c.trace, c.steps, c.storeKeys = op, &c.ownTrace, append(c.steps[:0], steps...), slices.Grow(c.storeKeys[:0], len(steps))[:len(steps)]
 	var digest link.Digest
 	for i := range steps {
 		step, b := &steps[i], s.bucketOf(steps[i].Limit)
 		if i == 0 || step.Key != steps[i-1].Key || step.Joined != steps[i-1].Joined {
 			digest = s.link.Digest(key.Of(step.Key, step.Joined))
 		}
-		switch k := &c.keys[i]; step.Limit.Kind {
+		switch k := &c.storeKeys[i]; step.Limit.Kind {
 		case rule.Sliding:
 			k.name = s.link.Name(slidingPrefix+b.Owner, digest)
 		case rule.InFlight:
@@ -245,31 +245,31 @@ func (s *Server) newCall(op engine.Op, steps []engine.Step) *call {
 			}
 		}
 		if step.Limit.Bucket.Lockout != nil && op.NeedsPenalties() {
-			c.keys[i].penalty = s.link.Name(lockoutPrefix+b.Owner, digest)
+			c.storeKeys[i].penalty = s.link.Name(lockoutPrefix+b.Owner, digest)
 		}
 	}
 	return c
 }
 
-// tellOf tells the events what happened to c, and returns the error for its caller.
-func (s *Server) tellOf(ctx context.Context, c *call, took time.Duration, err error) error {
-	for s.down.Load() != (s.link.Outage() != nil) && s.telling.TryLock() { // an observer may have made this call
-		s.tell()
-		s.telling.Unlock()
+// reportCall tells the events what happened to c, and returns the error for its caller.
+func (s *Server) reportCall(ctx context.Context, c *call, took time.Duration, err error) error {
+	for s.down.Load() != (s.link.Outage() != nil) && s.reporting.TryLock() { // an observer may have made this call
+		s.reportOutage()
+		s.reporting.Unlock()
 	}
 	if err != nil && errors.Is(err, ctx.Err()) && !errors.Is(err, ErrUnavailable) {
 		return err
 	}
-	if c.story.waited {
-		s.events.Called(ctx, max(took, 1), c.story.cause)
+	if c.trace.waited {
+		s.events.Called(ctx, max(took, 1), c.trace.cause)
 	}
 	switch {
 	case err != nil:
-		s.events.FailedClosed(ctx, c.story.cause)
-	case c.story.fellBack:
-		s.events.FellBack(ctx, c.story.cause)
+		s.events.FailedClosed(ctx, c.trace.cause)
+	case c.trace.fellBack:
+		s.events.FellBack(ctx, c.trace.cause)
 		if c.op == engine.Reset { // the operator's own act, so they hear that it did not reach the store
-			return unavailable(c.story.cause)
+			return unavailable(c.trace.cause)
 		}
 	}
 	return err
@@ -281,10 +281,10 @@ func unavailable(cause error) error { return fmt.Errorf("%w: %w", ErrUnavailable
 // as when a program has closed its client.
 func (s *Server) linkChanged() {
 	if s.down.Load() { // otherwise holding the lock would keep a call from telling
-		if s.telling.Lock(); s.told != nil {
-			s.tell()
+		if s.reporting.Lock(); s.reported != nil {
+			s.reportOutage()
 		}
-		s.telling.Unlock()
+		s.reporting.Unlock()
 	}
 	if s.link.Outage() == nil {
 		s.memory.AskAgain()
@@ -294,9 +294,9 @@ func (s *Server) linkChanged() {
 }
 
 // tell tells the events, once, that an outage has begun or ended. The caller holds s.telling.
-func (s *Server) tell() {
-	before, err := s.told, s.link.Outage()
-	s.told = err
+func (s *Server) reportOutage() {
+	before, err := s.reported, s.link.Outage()
+	s.reported = err
 	s.down.Store(err != nil)
 	switch {
 	case before == nil && err != nil:

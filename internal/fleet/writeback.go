@@ -32,7 +32,7 @@ func (s *Server) sendWriteBacksOf(ctx context.Context, c *call) error {
 	}
 	up := make([]bool, len(c.steps))
 	for i := range up {
-		up[i] = !s.link.IsDown(c.keys[i].name)
+		up[i] = !s.link.IsDown(c.storeKeys[i].name)
 	}
 	var mine []*writeBack
 	var pending []chan struct{}
@@ -144,9 +144,9 @@ func (s *Server) sendTakenOut(batch []*writeBack, answered chan struct{}) {
 
 // newCall returns a call that tells the store of a step on the key of d.
 func (w *writeBack) newCall(op engine.Op, step engine.Step, busyUntil int64) *call {
-	c := &call{op: op, story: new(story), background: true}
+	c := &call{op: op, trace: new(trace), background: true}
 	step.Hash = w.hash
-	c.add(step, storedKey{name: w.key.name, formerly: w.key.formerly, busyUntil: busyUntil})
+	c.add(step, storeKey{name: w.key.name, formerly: w.key.formerly, busyUntil: busyUntil})
 	return c
 }
 
@@ -179,7 +179,7 @@ func (c *call) addUse(u *use, now rule.Time) {
 	}
 	level := u.level(now)
 	for _, lot := range level.AppendLots(nil) {
-		c.add(engine.Step{Limit: c.steps[0].Limit, Hash: c.steps[0].Hash, Cost: lot.Tokens, Receipt: rule.Receipt{Until: lot.Until}}, c.keys[0])
+		c.add(engine.Step{Limit: c.steps[0].Limit, Hash: c.steps[0].Hash, Cost: lot.Tokens, Receipt: rule.Receipt{Until: lot.Until}}, c.storeKeys[0])
 	}
 }
 
@@ -212,6 +212,6 @@ func (s *Server) sendWriteBacksIn(delay time.Duration) {
 	}
 }
 
-func (c *call) add(step engine.Step, key storedKey) {
-	c.steps, c.keys = append(c.steps, step), append(c.keys, key)
+func (c *call) add(step engine.Step, key storeKey) {
+	c.steps, c.storeKeys = append(c.steps, step), append(c.storeKeys, key)
 }

@@ -9,7 +9,7 @@ import (
 
 const (
 	// Crowd is how many clients on one key show that a proxy is being taken for a client.
-	Crowd = 100
+	crowdSize = 100
 
 	// maxKeys bounds the memory of Crowds to about 1 MB. At the bound, the key with
 	// the fewest clients among evictionSample keys is forgotten.
@@ -31,8 +31,8 @@ func (c *Crowds) Add(key, client string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	seen := c.clients[key]
-	if len(seen) == Crowd || slices.Contains(seen, hash) {
-		return len(seen) == Crowd
+	if len(seen) == crowdSize || slices.Contains(seen, hash) {
+		return len(seen) == crowdSize
 	}
 	if c.clients == nil {
 		c.clients = map[string][]uint64{}
@@ -41,11 +41,11 @@ func (c *Crowds) Add(key, client string) bool {
 		c.evict()
 	}
 	c.clients[strings.Clone(key)] = append(seen, hash)
-	return len(seen)+1 == Crowd
+	return len(seen)+1 == crowdSize
 }
 
 func (c *Crowds) evict() {
-	victim, fewest, sampled := "", Crowd+1, 0
+	victim, fewest, sampled := "", crowdSize+1, 0
 	for key, seen := range c.clients { // starts at a random place
 		if len(seen) < fewest {
 			victim, fewest = key, len(seen)

@@ -73,7 +73,7 @@ func (t *Table[K, V]) Find(hash uint64, key K) *Entry[K, V] {
 // Add adds e, unless its key has an entry by now. It returns the one that is in the table.
 // now is on a clock that does not step back.
 func (t *Table[K, V]) Add(hash uint64, e *Entry[K, V], now time.Duration) *Entry[K, V] {
-	second, s := t.tell(now), t.shard(hash)
+	second, s := t.setTime(now), t.shard(hash)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if found := t.Find(hash, e.Key); found != nil {
@@ -85,14 +85,14 @@ func (t *Table[K, V]) Add(hash uint64, e *Entry[K, V], now time.Duration) *Entry
 			s.rebuild(second)
 		}
 	}
-	place(*s.slots.Load(), e, uint32(hash>>32), second)
+	insert(*s.slots.Load(), e, uint32(hash>>32), second)
 	s.count++
 	return e
 }
 
 // Tidy drops the unused entries of shard n, unless that was done lately.
 func (t *Table[K, V]) Tidy(n int, now time.Duration) {
-	second, s := t.tell(now), t.shard(uint64(n))
+	second, s := t.setTime(now), t.shard(uint64(n))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.count > 0 && second-s.sweptAt >= idleFor/2 {
@@ -101,7 +101,7 @@ func (t *Table[K, V]) Tidy(n int, now time.Duration) {
 }
 
 // tell moves the table's time on to now, in steps that spare most reads a write.
-func (t *Table[K, V]) tell(now time.Duration) (second int32) {
+func (t *Table[K, V]) setTime(now time.Duration) (second int32) {
 	if second = int32(now / time.Second); second-t.second.Load() >= idleFor/8 {
 		t.second.Store(second)
 	}
@@ -122,13 +122,13 @@ func (s *shard[K, V]) rebuild(second int32) {
 	}
 	slots := make([]slot[K, V], 2<<bits.Len(uint(len(kept)+len(kept)/4)))
 	for _, sl := range kept {
-		place(slots, sl.entry.Load(), sl.tag, sl.usedAt.Load())
+		insert(slots, sl.entry.Load(), sl.tag, sl.usedAt.Load())
 	}
 	s.slots.Store(&slots)
 	s.count, s.sweptAt = len(kept), second
 }
 
-func place[K comparable, V any](slots []slot[K, V], e *Entry[K, V], tag uint32, usedAt int32) {
+func insert[K comparable, V any](slots []slot[K, V], e *Entry[K, V], tag uint32, usedAt int32) {
 	for i := tag; ; i++ {
 		if sl := &slots[i&uint32(len(slots)-1)]; sl.entry.Load() == nil {
 			sl.tag = tag

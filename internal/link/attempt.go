@@ -70,7 +70,7 @@ func (l *Link) begin(t *trip) *attempt {
 		l.fail(t, n.err)
 		return nil
 	}
-	l.wind()
+	l.startWatch()
 	now := l.watch.now()
 	if t.attempts++; t.attempts == 1 {
 		t.since = now

@@ -78,7 +78,7 @@ func (l *Link) tickLength() time.Duration {
 }
 
 // wind starts the watch if it has stopped.
-func (l *Link) wind() {
+func (l *Link) startWatch() {
 	if l.watch.planned == 0 {
 		l.tickIn(l.tickLength())
 	}

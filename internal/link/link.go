@@ -281,14 +281,14 @@ type Job struct {
 	Waited bool   // it did not fail at once
 	Doubt  *Doubt // it failed, but may have taken effect
 
-	node      string
-	slots     []int // the place of each key among those of its trip
-	turn      turn
-	queuedAt  time.Duration
-	cancelled atomic.Bool
-	straggles bool // see Recycle
-	done      chan struct{}
-	err       error
+	node       string
+	slots      []int // the place of each key among those of its trip
+	priority   priority
+	queuedAt   time.Duration
+	cancelled  atomic.Bool
+	stillInUse bool // see Recycle
+	done       chan struct{}
+	err        error
 }
 
 func (j *Job) finish(err error) {
@@ -299,7 +299,7 @@ func (j *Job) finish(err error) {
 // Recycle makes a job whose wait has ended without an error ready for another use. It reports
 // false instead if an attempt that was given up on may still be using its task.
 func (j *Job) Recycle() bool {
-	if j.straggles {
+	if j.stillInUse {
 		return false
 	}
 	*j = Job{done: j.done}

@@ -31,7 +31,7 @@ type prober struct {
 
 func (l *Link) startProbing(n *node) {
 	if n.err != nil && n.probing == nil {
-		l.wind()
+		l.startWatch()
 		n.probing = new(prober)
 		n.probing.ctx, n.probing.stop = context.WithCancel(context.Background())
 	}

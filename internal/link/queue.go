@@ -34,9 +34,9 @@ type lane struct {
 	node     *node
 	scripted bool
 
-	queue   jobHeap
+	jobs    jobHeap
 	waiting int // keys in the queue
-	flying  int // keys in trips
+	inTrips int // keys in trips
 
 	// Under a backlog, callers take turns. A job's round is how many keys its busiest
 	// group has had queued before it, so a flood waits behind itself.
@@ -52,7 +52,7 @@ type lane struct {
 }
 
 // A turn is a job's place in its lane.
-type turn struct{ round, arrived int64 }
+type priority struct{ round, arrived int64 }
 
 type jobHeap []*Job
 
@@ -61,7 +61,7 @@ func (h jobHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
 func (h *jobHeap) Push(j any)   { *h = append(*h, j.(*Job)) }
 
 func (h jobHeap) Less(i, j int) bool {
-	a, b := h[i].turn, h[j].turn
+	a, b := h[i].priority, h[j].priority
 	return a.round < b.round || a.round == b.round && a.arrived < b.arrived
 }
 
@@ -91,13 +91,13 @@ func (l *Link) enqueue(j *Job) {
 		ln = &n.updates[crc32.ChecksumIEEE([]byte(l.Group(j.Keys[0])))%l.lanes]
 	}
 	ln.arrived++
-	j.Waited, j.queuedAt, j.turn = true, l.watch.elapsed, turn{ln.round, ln.arrived}
+	j.Waited, j.queuedAt, j.priority = true, l.watch.elapsed, priority{ln.round, ln.arrived}
 	if ln.waiting >= fairFrom || ln.rounds != nil {
-		j.turn.round = l.nextRound(ln, j)
+		j.priority.round = l.nextRound(ln, j)
 	}
-	heap.Push(&ln.queue, j)
+	heap.Push(&ln.jobs, j)
 	ln.waiting += len(j.Keys)
-	l.staff(ln)
+	l.addWorkerIfNeeded(ln)
 }
 
 func (l *Link) nextRound(ln *lane, j *Job) int64 {
@@ -116,7 +116,7 @@ func (l *Link) nextRound(ln *lane, j *Job) int64 {
 }
 
 // staff starts a worker if jobs are waiting and none is about to take them.
-func (l *Link) staff(ln *lane) {
+func (l *Link) addWorkerIfNeeded(ln *lane) {
 	if ln.waiting > 0 && ln.idle == 0 && ln.workers < ln.mostWorkers() {
 		ln.workers++
 		ln.idle++
@@ -149,7 +149,7 @@ func (l *Link) work(ln *lane) {
 			l.mu.Unlock()
 			return
 		}
-		l.staff(ln)
+		l.addWorkerIfNeeded(ln)
 		l.mu.Unlock()
 		if t.pack(l); !l.send(t) {
 			return
@@ -163,32 +163,32 @@ func (l *Link) nextTrip(ln *lane) *trip {
 	if ln.scripted {
 		// With several trips under way, the store works on one while this process works on another.
 		trips := max(ln.mostWorkers()-spareWorkers, nearWorkers)
-		most = min(max((ln.waiting+ln.flying)/trips+1, minTripKeys), maxTripKeys)
+		most = min(max((ln.waiting+ln.inTrips)/trips+1, minTripKeys), maxTripKeys)
 	}
 	var t *trip
-	for len(ln.queue) > 0 && (t == nil || t.keys < most) {
-		j := heap.Pop(&ln.queue).(*Job)
-		if ln.waiting, ln.round = ln.waiting-len(j.Keys), max(ln.round, j.turn.round); j.cancelled.Load() {
+	for len(ln.jobs) > 0 && (t == nil || t.keys < most) {
+		j := heap.Pop(&ln.jobs).(*Job)
+		if ln.waiting, ln.round = ln.waiting-len(j.Keys), max(ln.round, j.priority.round); j.cancelled.Load() {
 			continue
 		}
 		if t == nil {
-			t = &trip{lane: ln, marker: ln.takeMarker(), jobs: make([]*Job, 0, min(len(ln.queue)+1, most))}
+			t = &trip{lane: ln, marker: ln.takeMarker(), jobs: make([]*Job, 0, min(len(ln.jobs)+1, most))}
 		}
 		t.jobs, t.keys = append(t.jobs, j), t.keys+len(j.Keys)
 	}
-	if len(ln.queue) == 0 {
+	if len(ln.jobs) == 0 {
 		ln.rounds = nil
 	}
 	if t != nil {
-		ln.flying += t.keys
+		ln.inTrips += t.keys
 	}
 	return t
 }
 
 // drop fails the queued jobs that have waited since before the given time.
 func (ln *lane) drop(before time.Duration, err error) {
-	kept := ln.queue[:0]
-	for _, j := range ln.queue {
+	kept := ln.jobs[:0]
+	for _, j := range ln.jobs {
 		if j.queuedAt >= before {
 			kept = append(kept, j)
 			continue
@@ -196,9 +196,9 @@ func (ln *lane) drop(before time.Duration, err error) {
 		ln.waiting -= len(j.Keys)
 		j.finish(err)
 	}
-	if len(kept) < len(ln.queue) {
-		clear(ln.queue[len(kept):])
-		ln.queue = kept
-		heap.Init(&ln.queue)
+	if len(kept) < len(ln.jobs) {
+		clear(ln.jobs[len(kept):])
+		ln.jobs = kept
+		heap.Init(&ln.jobs)
 	}
 }

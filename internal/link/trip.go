@@ -123,7 +123,7 @@ func (l *Link) send(t *trip) bool {
 			l.mu.Unlock()
 			return false
 		}
-		done, err := l.sort(a, results)
+		done, err := l.collectResults(a, results)
 		again := err != nil && l.mayRetry(a, err)
 		if err == nil {
 			t.release()
@@ -141,7 +141,7 @@ func (l *Link) send(t *trip) bool {
 
 // sort takes the parts that a has done out of its trip, and returns their indexes. It also
 // returns the error of the rest, if there are any.
-func (l *Link) sort(a *attempt, results []result) (done []int, err error) {
+func (l *Link) collectResults(a *attempt, results []result) (done []int, err error) {
 	t, parts := a.trip, a.trip.parts
 	t.parts = nil
 	for i, p := range parts {
@@ -171,7 +171,7 @@ func (p *part) isDeclined(err error) bool {
 
 // release ends a trip that has no parts left.
 func (t *trip) release() {
-	if t.lane.flying -= t.keys; t.keys >= t.lane.mostKeys {
+	if t.lane.inTrips -= t.keys; t.keys >= t.lane.mostKeys {
 		t.lane.mostKeys = min(t.lane.mostKeys+1, maxTripKeys)
 	}
 	t.lane.markers = append(t.lane.markers, t.marker)
@@ -191,9 +191,9 @@ func (l *Link) fail(t *trip, err error) {
 		}
 	}
 	t.parts = nil
-	t.lane.flying -= t.keys
+	t.lane.inTrips -= t.keys
 	t.lane.workers--
-	l.staff(t.lane)
+	l.addWorkerIfNeeded(t.lane)
 }
 
 // deliver gives the jobs of a part their results.
@@ -221,7 +221,7 @@ func (l *Link) deliver(t *trip, p *part, r result) {
 		l.goDown(t.lane.node, err, l.Group(p.keys[0]))
 	}
 	for _, j := range p.jobs {
-		if j.straggles = j.straggles || t.resent; len(skipped) > 0 && j == skipped[0] {
+		if j.stillInUse = j.stillInUse || t.resent; len(skipped) > 0 && j == skipped[0] {
 			skipped = skipped[1:]
 			l.enqueue(j)
 			continue

@@ -4,7 +4,7 @@ import "net/http"
 
 // Send writes an answer of the library's own.
 func Send(w http.ResponseWriter, status int, contentType string, body []byte) {
-	NoStore(w.Header())
+	noStore(w.Header())
 	SendRefusal(w, status, contentType, body)
 }
 
@@ -17,12 +17,12 @@ func SendRefusal(w http.ResponseWriter, status int, contentType string, body []b
 	_, _ = w.Write(body) // a client that has gone cannot be told
 }
 
-// NoStore keeps caches from giving one client's answer to others. It also removes the
+// noStore keeps caches from giving one client's answer to others. It also removes the
 // headers that some caches prefer to Cache-Control, which middleware further out may have set.
-func NoStore(h http.Header) { setNoStore(h, make([]string, 1)) }
+func noStore(h http.Header) { noStoreIn(h, make([]string, 1)) }
 
-// setNoStore is NoStore with room for the value of Cache-Control.
-func setNoStore(h http.Header, room []string) {
+// noStoreIn is noStore with room for the value of Cache-Control.
+func noStoreIn(h http.Header, room []string) {
 	if len(h) > 0 {
 		for _, name := range [...]string{"Expires", "X-Accel-Expires", "Surrogate-Control", "Cdn-Cache-Control", "Cloudflare-Cdn-Cache-Control"} {
 			delete(h, name)

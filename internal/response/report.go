@@ -62,7 +62,7 @@ func (r *Report) List(h http.Header, l *Limit) {
 // Cover makes the wait of any later refusal at least again.
 func (r *Report) Cover(again time.Duration) { r.again = max(r.again, again) }
 
-// Refuse prepares for a refusal through w: it sets Retry-After and [NoStore]. It returns the wait
+// Refuse prepares for a refusal through w: it sets Retry-After and [noStore]. It returns the wait
 // to tell the client, which is the given one, or longer to cover the calls that were admitted for the request.
 func (r *Report) Refuse(w http.ResponseWriter, wait time.Duration) time.Duration {
 	h := w.Header()
@@ -77,7 +77,7 @@ func (r *Report) Refuse(w http.ResponseWriter, wait time.Duration) time.Duration
 		}
 	}
 	room := make([]string, 2) // one allocation for both headers
-	setNoStore(h, room[:1:1])
+	noStoreIn(h, room[:1:1])
 	field.SetRetryAfterIn(h, wait, room[1:])
 	return wait
 }
@@ -129,7 +129,7 @@ func (r *Report) SetCustom(h http.Header, source Source) {
 	r.custom = &custom{source, http.Header{}}
 	source.SetHeaders(r.custom.headers)
 	if r.write(h); r.refused {
-		NoStore(h) // whatever source has set
+		noStore(h) // whatever source has set
 	}
 }
 

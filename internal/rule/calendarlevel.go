@@ -32,14 +32,14 @@ func NewCalendarRate(count, period, burst int64) Rate {
 // On returns r, from [NewCalendarRate], with the windows of c.
 func (r *Rate) On(c *Calendar) Rate {
 	on := *r
-	on.Calendar, on.shared = c, r
+	on.Calendar, on.withoutCalendar = c, r
 	return on
 }
 
 // Shared returns the rate that a [State] under r refers to: r without its calendar.
 func (r *Rate) Shared() *Rate {
-	if r.shared != nil {
-		return r.shared
+	if r.withoutCalendar != nil {
+		return r.withoutCalendar
 	}
 	return r
 }
@@ -89,7 +89,7 @@ func (l *Level) loadCalendar(s State) {
 	if s.Next != nil {
 		s = s.current(l.Now)
 	}
-	if s.Rate == limit.shared && s.Lots.IsEmpty() && l.ResumeCalendar(s.Full, s.Slack) {
+	if s.Rate == limit.withoutCalendar && s.Lots.IsEmpty() && l.ResumeCalendar(s.Full, s.Slack) {
 		return
 	}
 

@@ -27,7 +27,7 @@ func (f *Figures) Read(l *Level, taken int64) {
 	f.Used, f.Taken, f.at, f.slack = l.rate.whole(l.used), taken, limit.time(l.Now)-l.Now.Lag, l.used.slack
 	switch {
 	case limit.Kind != Even:
-		f.readOtherwise(l)
+		f.readSlow(l)
 	case l.rate != limit:
 		f.Reset, f.slack = l.waitPastHandover(limit.Burst), 0
 	case limit.Window:
@@ -37,8 +37,8 @@ func (f *Figures) Read(l *Level, taken int64) {
 	}
 }
 
-// readOtherwise is the rest of Read for a limit that is not [Even].
-func (f *Figures) readOtherwise(l *Level) {
+// readSlow is the rest of Read for a limit that is not [Even].
+func (f *Figures) readSlow(l *Level) {
 	switch burst := l.limit.Burst; l.limit.Kind {
 	case ByCalendar:
 		f.Reset, f.slack = l.untilWindowsEnd(max(l.used.ticks, 1)), l.windowEnd()
@@ -165,15 +165,15 @@ func (f *Figures) Receipt(limit *Rate) Receipt {
 	lasts := f.Reset
 	switch {
 	case limit.Kind == ByCalendar:
-		return Receipt{From: f.at - ShortStep, Until: f.slack}
+		return Receipt{From: f.at - MaxLag, Until: f.slack}
 	case limit.Kind == Sliding:
-		return Receipt{From: f.at - 2*ShortStep, Until: f.at + limit.Period} // at leaves out the lag
+		return Receipt{From: f.at - 2*MaxLag, Until: f.at + limit.Period} // at leaves out the lag
 	case limit.Kind == InFlight:
 		return ClaimReceipt(f.slack)
 	case limit.Window:
 		lasts = (lasts-1)%limit.Tick + 1
 	}
-	return Receipt{From: f.at - ShortStep, Until: f.at + lasts, Slack: f.slack}
+	return Receipt{From: f.at - MaxLag, Until: f.at + lasts, Slack: f.slack}
 }
 
 // Honours reports whether a receipt of a draw under old means the same under r.

@@ -128,7 +128,7 @@ func (l *Level) Wait(tokens int64) int64 {
 	r := l.rate
 	most := r.allButOne // that may be in use
 	if r != l.limit || !r.Refills() || tokens > r.Burst {
-		return l.waitOtherwise(tokens)
+		return l.waitSlow(tokens)
 	}
 	if tokens != 1 {
 		most = r.span(r.Burst-tokens, 0)
@@ -140,8 +140,8 @@ func (l *Level) Wait(tokens int64) int64 {
 	return l.timeFor(ticks)
 }
 
-// waitOtherwise is Wait for all but the most common case.
-func (l *Level) waitOtherwise(tokens int64) int64 {
+// waitSlow is Wait for all but the most common case.
+func (l *Level) waitSlow(tokens int64) int64 {
 	switch limit := l.limit; {
 	case limit.Kind == InFlight && l.used.ticks+tokens > limit.Burst:
 		return placeWait

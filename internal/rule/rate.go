@@ -38,9 +38,9 @@ type Rate struct {
 	deepest        int64   // the most ticks that a key can owe
 	perBurst       float64 // 1 / (Burst * D)
 
-	Period   int64     // the time of D ticks, or else that of a calendar or a sliding window
-	Calendar *Calendar // see [Rate.On]
-	shared   *Rate     // see [Rate.Shared]
+	Period          int64     // the time of D ticks, or else that of a calendar or a sliding window
+	Calendar        *Calendar // see [Rate.On]
+	withoutCalendar *Rate     // see [Rate.Shared]
 }
 
 // NewRate returns the rate of count tokens a period. Count and burst are at most

@@ -65,14 +65,14 @@ func (s State) current(now Time) State {
 // IsFull reports whether all of the key's tokens are back, so that s need not be kept.
 func (s State) IsFull(now Time) bool {
 	if s.Next != nil || !s.Lots.IsEmpty() {
-		return s.Share(now) == 0
+		return s.UsedFraction(now) == 0
 	}
 	return s.Full <= s.Rate.time(now)
 }
 
 // Share returns the share of its burst that a key has used, plus 1 if it has no
 // token left. It is approximate, and serves only to choose which keys to forget.
-func (s State) Share(now Time) float64 {
+func (s State) UsedFraction(now Time) float64 {
 	if s.Next != nil {
 		if s = s.current(now); s.Next != nil {
 			return 2
@@ -96,11 +96,11 @@ func (s State) Share(now Time) float64 {
 		return float64(max(s.Full-t, 0)) / float64(2*r.Period)
 	default:
 	}
-	share := (float64(used.ticks)*float64(r.N) - float64(used.slack)) * r.perBurst
+	fraction := (float64(used.ticks)*float64(r.N) - float64(used.slack)) * r.perBurst
 	if used.over(r.allButOne) > 0 {
-		share++
+		fraction++
 	}
-	return share
+	return fraction
 }
 
 // Shift returns s on a clock whose Mono is ahead by d. Fixed windows do not run on Mono.

@@ -36,8 +36,8 @@ func StoreTime(clock int64) Time { return Time{Mono: clock, Steady: clock} }
 
 // follow sets r.Now for a value that was written at the given time. If the store's clock has
 // stepped far back since, it returns by how much the value's times must move back.
-func (r *Record) follow(written int64) (back int64) {
-	if back = written - r.Now.Mono; back > ShortStep {
+func (r *Record) allowForClockJump(written int64) (back int64) {
+	if back = written - r.Now.Mono; back > MaxLag {
 		r.Stale = true
 		return back
 	}
@@ -70,7 +70,7 @@ func Decode(value []byte, limit *Rate, clock int64) Record {
 	if !d.ok || slack >= r.State.Rate.N || full-max(written, clock) > (r.State.Rate.deepest+1)*r.State.Rate.Tick {
 		return none
 	}
-	if back := r.follow(written); r.State.Rate.Kind == Even {
+	if back := r.allowForClockJump(written); r.State.Rate.Kind == Even {
 		r.State.Full -= back
 	} else if lot := r.Loans; lot.Second*second > written { // see Encode
 		r.State.Lots, r.Loans = Lots{}.with(Lot{(lot.Second-1)*second + min(lot.Before, 1e6)*Micro, lot.Lent}), Loans{}
@@ -177,7 +177,7 @@ func (l Loans) At(now int64) Loans {
 }
 
 // Settle takes a loan that was made at the given Unix time off the books, if it is still on them.
-func (l *Loans) Settle(madeAt, tokens int64) {
+func (l *Loans) Remove(madeAt, tokens int64) {
 	switch madeAt / second {
 	case l.Second:
 		l.Lent = max(l.Lent-tokens, 0)

@@ -42,7 +42,7 @@ func decodeSliding(value []byte, limit *Rate, clock int64) Record {
 		return none
 	}
 	r := none
-	until := written - r.follow(written)
+	until := written - r.allowForClockJump(written)
 	list, total := make([]Lot, 0, exactUpTo+2), int64(0)
 	for len(rest) > 0 {
 		gap, afterGap, gapOK := cutNumber(rest, (2*Year-(until-min(written, r.Now.Mono)))/Micro)
@@ -76,7 +76,7 @@ func (o *Lockout) DecodePenalty(value []byte, now Time) (_ *Penalty, stale bool)
 	if !ok || !lastsOK || !breachesOK || len(rest) > 0 {
 		return nil, false
 	}
-	if stale = written-now.Mono > ShortStep; stale {
+	if stale = written-now.Mono > MaxLag; stale {
 		written = now.Mono
 	}
 	return o.Penalty(o.State(&Penalty{Until: written + lasts*Micro, Breaches: breaches}), now), stale
@@ -126,14 +126,14 @@ func DecodeLeases(value []byte, now int64) Leases {
 			return Leases{}
 		}
 		lease := Lease{int64(le.Uint64(b)), places, int64(until) * Micro}
-		if lease.Until-now > LeaseLife+ShortStep { // the clock has stepped far back
+		if lease.Until-now > LeaseLife+MaxLag { // the clock has stepped far back
 			lease.Until, all.Changed = now+LeaseLife, true
 		}
 		if lease.Until > now {
 			all.List = append(all.List, lease)
 		}
 	}
-	if resetAt-now > ShortStep { // likewise
+	if resetAt-now > MaxLag { // likewise
 		all.ResetAt, all.Changed = 0, true
 	}
 	return all

@@ -10,9 +10,9 @@ package rule
 
 import "time"
 
-// ShortStep is the longest step back of a clock that is waited out. After a longer
+// MaxLag is the longest step back of a clock that is waited out. After a longer
 // one, counting goes on from the new time.
-const ShortStep = int64(5 * time.Second)
+const MaxLag = int64(5 * time.Second)
 
 // A Time is one reading of a clock, in nanoseconds.
 type Time struct {

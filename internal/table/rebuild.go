@@ -66,8 +66,8 @@ func (s *shard) live(slots []slot, now rule.Time) int {
 // rank returns a key's place in the order of forgetting. Equal keys are ranked at
 // random: forgetting them in slot order would leave the rest in one long cluster.
 func (s *shard) rank(sl *slot, now rule.Time) uint64 {
-	share := math.Float32bits(float32(s.state(sl).Share(now)))
-	return uint64(share)<<32 | sl.hash*(s.rebuilds*0x9e3779b97f4a7c15|1)>>32
+	fraction := math.Float32bits(float32(s.state(sl).UsedFraction(now)))
+	return uint64(fraction)<<32 | sl.hash*(s.rebuilds*0x9e3779b97f4a7c15|1)>>32
 }
 
 // fullestQuarter returns the rank that about a quarter of the live keys, and at

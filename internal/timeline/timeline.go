@@ -68,23 +68,23 @@ func (tl *Timeline) read() rule.Time {
 // followInjected returns the time after last, given that the clock shows unix.
 func followInjected(last rule.Time, unix int64) rule.Time {
 	last.Lag = 0
-	switch step := unix - last.Unix(); {
-	case step >= 0:
-		last = last.Add(step)
-	case step >= -rule.ShortStep:
-		last.Lag = -step
+	switch jump := unix - last.Unix(); {
+	case jump >= 0:
+		last = last.Add(jump)
+	case jump >= -rule.MaxLag:
+		last.Lag = -jump
 	default:
-		last.Skew -= step
+		last.Skew -= jump
 	}
 	return last
 }
 
 // followWall corrects t, reckoned from the monotonic clock, to show unix.
 func followWall(t rule.Time, unix int64) rule.Time {
-	if step := unix - t.Unix(); step >= -rule.ShortStep {
-		t.Steady += step
+	if jump := unix - t.Unix(); jump >= -rule.MaxLag {
+		t.Steady += jump
 	} else {
-		t.Skew -= step
+		t.Skew -= jump
 	}
 	return t
 }

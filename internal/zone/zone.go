@@ -57,14 +57,14 @@ const recentBits = 10
 
 // Of returns the ID of loc. Zones whose offset changes are told apart by their names.
 func Of(loc *time.Location) ID {
-	place := &recent[uint64(reflect.ValueOf(loc).Pointer())*0x9e3779b97f4a7c15>>(64-recentBits)]
-	k := place.Load()
+	slot := &recent[uint64(reflect.ValueOf(loc).Pointer())*0x9e3779b97f4a7c15>>(64-recentBits)]
+	k := slot.Load()
 	if k != nil && k.loc == loc {
 		return k.id
 	}
 	id := lookUp(loc)
 	if k == nil {
-		place.Store(&known{loc, id})
+		slot.Store(&known{loc, id})
 	}
 	return id
 }
