@@ -8,46 +8,50 @@ import (
 	"github.com/ratelimit/ratelimit/internal/table"
 )
 
-// claims are the places that this server's calls have in one bucket of calls in flight. In
-// memory they are the bucket's counts. With a shared store they are what this server renews,
-// and what it counts by in an outage.
+// claims records the places that this server's calls occupy in one bucket of calls in flight.
+// Without a shared store, these are the bucket's counts. With one, they tell the server which
+// leases to renew, and it counts by them during an outage.
 type claims struct {
-	lapse   int64         // how long a claim lasts unless it is lasting
+	lapse   int64         // how long a claim lasts if nothing gives it back, unless it is lasting
 	stripes []claimStripe // one for each of the engine's locks, which guards it
 }
 
+// A claimStripe holds the claims of the keys that one of the engine's locks guards.
 type claimStripe struct {
-	taken    map[uint64]int64 // by the hash of a key
+	taken    map[uint64]int64 // the places in use, by the hash of the key
 	byNumber map[int64]*claim
-	most     int // claims that the maps have held
+	most     int // the most claims that the maps have ever held
 
-	oldest, newest *claim // of those that lapse
+	oldest, newest *claim // the ends of a linked list of the claims that can lapse
 }
 
-// A claim is the places that one draw has taken.
+// A claim is a [Claim] as its stripe stores it.
 type claim struct {
 	Claim
 	hash         uint64
 	older, newer *claim
 }
 
-// A Claim is what is known of the places that one draw has.
+// A Claim records the places that one draw has taken. A claim lapses (ends by itself) if it is not
+// given back in time, unless it was made as a lasting one.
 type Claim struct {
 	Number  int64
 	Places  int64 // 0 once they have been given back, or have lapsed
-	LapseAt int64 // on Mono; math.MaxInt64 if they are lasting
+	LapseAt int64 // on the Mono clock; math.MaxInt64 for a lasting claim
 	key     string
 	joined  bool
 }
 
-// CountPlaces readies b for limits on calls in flight. Places lapse after the given time.
+// CountPlaces prepares b for limits on calls in flight. Places that are not given back lapse after
+// the given time.
 func (e *Engine) CountPlaces(b *Bucket, lapse int64) {
 	if b.claims.Load() == nil {
 		b.claims.CompareAndSwap(nil, &claims{lapse, make([]claimStripe, e.locks.Len())})
 	}
 }
 
-// NewClaim gives s, a draw of places, a number that no server's other draws have.
+// NewClaim gives s, a step that draws places, a random number that identifies its claim on every
+// server. A lasting claim never lapses.
 func (s *Step) NewClaim(lasting bool) {
 	s.Receipt, s.lasting = rule.ClaimReceipt(rand.Int64()|1), lasting
 }
@@ -60,7 +64,8 @@ func (s *Step) Life() int64 {
 	return s.Limit.Bucket.claims.Load().lapse
 }
 
-// claimsOf returns the stripe of a key, without the claims that have lapsed. The caller holds the key's lock.
+// claimsOf returns the stripe that holds a key's claims, after removing those that have lapsed. The
+// caller holds the key's lock.
 func (b *Bucket) claimsOf(hash uint64, now *rule.Time) *claimStripe {
 	stripe := &b.claims.Load().stripes[b.keys.Locks.Index(hash)]
 	for stripe.oldest != nil && stripe.oldest.LapseAt <= now.Mono {
@@ -69,7 +74,8 @@ func (b *Bucket) claimsOf(hash uint64, now *rule.Time) *claimStripe {
 	return stripe
 }
 
-// saveClaim records what op has made of s. The caller holds the key's lock.
+// saveClaim adds, reduces or removes claims according to what op has done with s. The caller holds
+// the key's lock.
 func (s *Step) saveClaim(op Op, now *rule.Time) {
 	b := s.Limit.Bucket
 	switch stripe := b.claimsOf(s.Hash, now); {
@@ -136,8 +142,8 @@ func (st *claimStripe) giveBack(c *claim, places int64) {
 	}
 }
 
-// shrinkTo lets the oldest claims but keep lapse early, until the stripe has no more than the
-// given keys. It returns how many keys that forgot.
+// shrinkTo ends the oldest claims early until the stripe has at most the given number of keys. It
+// never ends the claim keep. It returns how many keys were forgotten.
 func (st *claimStripe) shrinkTo(keys int, keep *claim) (forgotten int) {
 	before := len(st.taken)
 	for len(st.taken) > keys && st.oldest != nil && st.oldest != keep {
@@ -157,7 +163,7 @@ func (all *claims) keys(locks *table.Locks) (n int) {
 	return n
 }
 
-// Claim returns the claim with the given number on a key, as of now.
+// Claim returns the claim with the given number on a key, or the zero Claim if it has ended by now.
 func (e *Engine) Claim(id ID, number int64, now rule.Time) Claim {
 	lock := e.locks.Of(id.Hash)
 	e.locks.Lock(lock, &now)
@@ -168,8 +174,8 @@ func (e *Engine) Claim(id ID, number int64, now rule.Time) Claim {
 	return Claim{}
 }
 
-// AppendRelease appends the Refund step that gives back all the places of a draw, if it still
-// has any. The draw left its key with the figures f.
+// AppendRelease appends a Refund step that gives back all the places of an earlier draw, if the
+// draw still has any. f are the figures that the draw's decision kept.
 func (e *Engine) AppendRelease(steps []Step, limit *Limit, hash uint64, f *rule.Figures) []Step {
 	receipt := f.Receipt(&limit.Rate)
 	c := e.Claim(ID{limit.Bucket, hash}, receipt.Claim(), rule.Time{})

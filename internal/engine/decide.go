@@ -1,7 +1,10 @@
 package engine
 
-// Decide applies op to steps whose levels a shared store has loaded. Unless op is
-// [Op.Together], each step's level must follow from the steps before it.
+// Decide applies op to steps whose levels the caller has loaded. It changes only the steps, and the
+// caller saves them.
+//
+// If op is not [Op.Together], a key may occur twice, and the later step's level must then already
+// show the earlier step. A caller that cannot ensure that uses [Backlog.Decide] for each step.
 func Decide(op Op, steps []Step) {
 	if op.Together() {
 		decideChain(op, steps)
@@ -13,7 +16,8 @@ func Decide(op Op, steps []Step) {
 	}
 }
 
-// decideChain charges all of the steps if each has room, now or within its hold.
+// decideChain first checks every step, and then charges them all if each has enough tokens, either
+// now or within the time that it may be held.
 func decideChain(op Op, steps []Step) {
 	short := false
 	for i := range steps {
@@ -30,14 +34,15 @@ func decideChain(op Op, steps []Step) {
 	}
 }
 
-// MarkRefusal follows the checks of a chain in which some step has no room, and reports
-// whether that refuses the call. It does not if those steps are shadows.
+// MarkRefusal finds the step that refuses a chain whose steps have been checked, and marks the
+// steps after it as unreached. It reports whether the call is refused, which it is not if only
+// shadow buckets lack tokens.
 func MarkRefusal(steps []Step) (refused bool) {
 	var refusing *Step
 	for i := range steps {
 		s := &steps[i]
 		shadow := s.Limit.Bucket.Shadow
-		if s.Unreached = false; s.Outcome == Refused { // by a part of the chain that was decided on its own
+		if s.Unreached = false; s.Outcome == Refused { // left over from deciding the chain in pieces
 			s.Outcome = Read
 		}
 		switch {
@@ -56,8 +61,8 @@ func MarkRefusal(steps []Step) (refused bool) {
 	return refusing != nil
 }
 
-// check reports whether s has room, now or within its hold. It sets the step's Wait,
-// and its Reason if it has none.
+// check reports whether s has enough tokens, either now or within the time that it may be held. It
+// sets s.Wait, and if the result is false also s.Reason.
 func (s *Step) check() bool {
 	switch {
 	case s.Cost == 0:
@@ -82,7 +87,9 @@ func (s *Step) check() bool {
 	return false
 }
 
-// charge takes the tokens of a step that has been checked, as far as the outcome of its call allows.
+// charge takes the tokens of a step that has been checked. refused says whether the call as a whole
+// is refused, in which case only a bucket that counts refused calls is charged. A step that may not
+// reserve its tokens yet is marked as Queued instead.
 func (s *Step) charge(refused bool) {
 	b := s.Limit.Bucket
 	switch {
@@ -95,32 +102,34 @@ func (s *Step) charge(refused bool) {
 		s.Outcome = Queued
 	case s.Shares > 1 || b.WarnAt > 0:
 		s.Outcome, s.Taken = Charged, s.takeAndWarn(s.Wait)
-	default: // the same, without a call that would show in every decision's time
+	default: // the same as above, written out to save a function call on the common path
 		s.Outcome, s.Taken = Charged, s.Level.Take(s.Cost, s.Wait)
 	}
 }
 
-// Horizon returns how far ahead s may reserve its tokens.
+// Horizon returns how far ahead s may reserve its tokens. A step with a longer wait is queued.
 func (s *Step) Horizon() int64 {
-	// Reserving in a later window would use up the tokens that s must leave in this one. And a
-	// line of held calls cannot work in shares, or with tokens that do not refill.
+	// A step that must leave tokens in this window cannot reserve in a later one, because that
+	// would use up the rest of this one. Nor can a line work out turns for a share of a key, or for
+	// tokens that do not refill.
 	if s.Keep > 0 && s.Limit.Window || s.Shares > 1 || !s.Limit.Refills() {
 		return 0
 	}
 	return s.Limit.Bucket.horizon
 }
 
-// share returns the tokens that a queued step will take.
+// willTake returns how many tokens a queued step will be charged when its turn comes.
 func (s *Step) willTake() int64 {
 	level := s.behindQueue()
 	return level.Take(s.Cost, s.Wait)
 }
 
-// A Backlog holds the tokens that the queued steps of a batch will take from each
-// key. The key's level does not show them, yet the batch's later steps come after them.
+// A Backlog is for deciding the steps of a batch one by one. It records, by key, the tokens that
+// earlier steps were queued for. The key's level does not show those tokens, but later steps must
+// wait behind them. The zero Backlog is ready to use.
 type Backlog map[ID]int64
 
-// Decide applies op to one step.
+// Decide applies op to step, which is a slice of one, and adds it to the backlog if it is queued.
 func (b *Backlog) Decide(op Op, step []Step) {
 	switch s := &step[0]; op {
 	case Charge:
@@ -148,8 +157,9 @@ func (b *Backlog) Decide(op Op, step []Step) {
 	}
 }
 
-// Stagger sets the Wait of each refused step of a batch as if all of them were tried
-// again in turn, against what the whole batch has left of their keys.
+// Stagger spreads out the retries of a batch. It sets the Wait of each refused step as if the
+// refused steps were retried in order, starting from the level that the whole batch left its key
+// at.
 func Stagger(steps []Step) {
 	var left map[ID]*Step // a copy of the last step on each key that has a refusal
 	for i := range steps {
@@ -171,7 +181,7 @@ func Stagger(steps []Step) {
 				s.Wait = retry.UntilRoom()
 				retry.takeForAllShares(&retry.Level, s.Cost, s.Wait)
 			}
-			s.Wait = max(s.Wait, 1) // room may have come while the batch was held
+			s.Wait = max(s.Wait, 1) // never 0, though tokens may have come back while the batch was held
 		}
 	}
 }

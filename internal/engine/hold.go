@@ -8,11 +8,11 @@ import (
 	"time"
 )
 
-// errOvertaken ends the hold of a chain whose tokens other servers took while it was queued.
+// errOvertaken ends the hold of a chain because other servers took its tokens while it was queued.
 var errOvertaken = errors.New("overtaken")
 
-// hold makes a call wait for the steps that have no room yet, and then brings all of
-// its levels up to date. If ctx ends first, the call gives back what it took.
+// hold blocks a call until every step has had its turn, and then brings the levels of all its steps
+// up to date. If ctx ends first, the call gives back what it took.
 func (e *Engine) hold(ctx context.Context, op Op, steps []Step) (held int64, err error) {
 	arrived := steps[0].Level.Now.Timer()
 	if e.Shared != nil {
@@ -28,7 +28,7 @@ func (e *Engine) hold(ctx context.Context, op Op, steps []Step) (held int64, err
 				w.line.asked = w.step.Limit
 			}
 		}
-		if w.line == nil && !w.step.InFlight() { // the calls ahead of it go on while it is held
+		if w.line == nil && !w.step.InFlight() { // this step will not wait, so show its key as the queue will leave it
 			w.step.Level, w.step.Ahead = w.step.behindQueue(), 0
 		}
 	}
@@ -54,7 +54,7 @@ func (e *Engine) hold(ctx context.Context, op Op, steps []Step) (held int64, err
 
 func (e *Engine) now() int64 { return e.Clock.Now().Timer() }
 
-// stepAt returns the step of a place that has left its line, as of the given time.
+// stepAt returns the step of a waiter that has left its line, with its level advanced to now.
 func (w *waiter) stepAt(now int64) Step {
 	s := w.step
 	s.Level.Advance(max(now-w.levelAt, 0))
@@ -64,8 +64,9 @@ func (w *waiter) stepAt(now int64) Step {
 	return s
 }
 
-// await waits until all of places have left their lines, or their call cannot go on.
-// It returns the time then.
+// await blocks until all the waiters of a call have left their lines, or the call cannot go on, and
+// returns the time then. No other goroutine serves the lines: each held call wakes up to apply
+// changes of limit, let waiters pass, and ask the store for its queue.
 func (e *Engine) await(ctx context.Context, op Op, waiters []waiter, now int64) (int64, error) {
 	var timer <-chan time.Time
 	for timerAt := int64(never); ; now = max(now, e.now()) {
@@ -103,7 +104,7 @@ func (e *Engine) await(ctx context.Context, op Op, waiters []waiter, now int64) 
 	}
 }
 
-// follow puts the lines of places under the limits that are now in force.
+// followLimits puts the line of each waiter under the limit that is now in force.
 func followLimits(waiters []waiter, now int64) (due []settlement) {
 	for i := range waiters {
 		if w := &waiters[i]; w.line != nil {
@@ -113,8 +114,8 @@ func followLimits(waiters []waiter, now int64) (due []settlement) {
 	return due
 }
 
-// poll lets those of places pass whose turn has come. Unless their call is then done,
-// it returns when to look again.
+// poll lets the waiters pass whose turn has come. It reports whether their call is done, and if
+// not, when to poll again.
 func poll(op Op, waiters []waiter, now int64) (next int64, done bool, err error) {
 	next, done = never, true
 	last := now // the latest turn that was promised
@@ -143,25 +144,26 @@ func poll(op Op, waiters []waiter, now int64) (next int64, done bool, err error)
 	return next, done, nil
 }
 
-// serve lets p pass if it has reserved its tokens and its turn has come.
+// serve lets w pass if it has a reservation and its turn has come.
 func (w *waiter) serve(now int64) {
 	ln := w.line
 	if ln == nil || w.step.Outcome != Charged {
 		return
 	}
-	// A promised turn holds even if a call ahead, which keeps a share of the burst, waits on.
+	// w keeps its promised turn even if a waiter ahead of it, which must leave tokens, waits
+	// longer.
 	if ln.serve(now); w.line != nil && w.turn <= now {
 		ln.pass(w)
 	}
 }
 
-// abandon takes the places of a call that will not pass out of their lines, and gives
-// back what the call took. It leaves in steps what the call has then come to.
+// abandon ends a held call that will not pass. It takes the waiters out of their lines, gives back
+// what the call took, and leaves the final results in steps.
 func (e *Engine) abandon(ctx context.Context, waiters []waiter, steps []Step, now int64) {
-	var taken []Step // whose tokens were there
+	var taken []Step // the steps that already had their tokens
 	e.lines.mu.Lock()
 	due := followLimits(waiters, now)
-	for i := range slices.Backward(waiters) { // the last first, so that none moves up
+	for i := range slices.Backward(waiters) { // last first, so that none of them moves up
 		w, s := &waiters[i], &steps[i]
 		w.serve(now)
 		switch *s = w.stepAt(now); {
@@ -186,5 +188,5 @@ func (e *Engine) abandon(ctx context.Context, waiters []waiter, steps []Step, no
 			refunds = append(refunds, refund)
 		}
 	}
-	_ = e.GiveBack(ctx, Refund, refunds) // the observer hears of a store that is down
+	_ = e.GiveBack(ctx, Refund, refunds) // a failure is reported to the observer as an outage
 }

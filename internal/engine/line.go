@@ -9,64 +9,64 @@ import (
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// never is a time that does not come. Times in lines and places are on the scale of
-// [rule.Time.Timer], by this server's clock.
+// never is a time that does not come. All times in lines and waiters are by this server's clock, as
+// [rule.Time.Timer] gives them.
 const never = math.MaxInt64
 
-// lines are the calls that this server holds, by key. A line exists only while a
-// call waits in it.
+// lines holds the line of each key. A line exists only while a call waits in it.
 type lines struct {
-	mu    sync.Mutex // guards byKey, and every line and place
+	mu    sync.Mutex // guards byKey, and every line and waiter
 	byKey map[ID]*line
 
-	// These let other calls skip the lock.
+	// Calls read these counts to skip the lock when nothing is waiting.
 	open   atomic.Int32 // len(byKey)
-	queued atomic.Int32 // the places in all queues
+	queued atomic.Int32 // the waiters in all queues
 }
 
-// A line is the held calls of one key, in order of arrival.
+// A line is the waiters for one key, in order of arrival.
 //
-// A held call reserves its tokens by putting the key in debt, and is promised the turn
-// at which that debt is paid. So later calls cannot take its tokens. When tokens come
-// back early, as when a call ahead is cancelled, the line works out earlier turns from base.
+// A waiter reserves its tokens by putting the key in debt, so that later calls cannot take them. It
+// is promised the turn at which the refill will have paid that debt. When tokens come back early,
+// as when a call ahead is cancelled, the line works out earlier turns from base.
 type line struct {
 	all   *lines
 	id    ID
-	limit *Limit // the latest that the line knows of for its key
+	limit *Limit // the key's limit, as far as the line knows
 
-	// asked is the limit of the last call to arrive. What is in force follows from that, as a
-	// draw may bring its own.
+	// asked is the limit of the last call to arrive. The line finds the limit in force by asking
+	// its Owner, because a draw may bring its own limit.
 	asked *Limit
 
-	reserved list.List  // of *place
-	base     rule.Level // the key as it would be without the reserved places
-	baseAt   int64      // when base is as of
-	tokens   int64      // what the key has been charged for the reserved places
+	reserved list.List  // of *waiter: those that have a reservation
+	base     rule.Level // the key's level without those reservations
+	baseAt   int64      // the time of base
+	tokens   int64      // what the key has been charged for the reservations
 	costs    int64      // the sum of their costs
 	uneven   int        // how many of them are uneven; see [Step.unevenness]
 	moved    bool       // tokens have come back, so a turn may come before it was promised
 
-	// Calls that may not reserve yet wait here. Those that shed have a queue of their own,
-	// so that they hold no other call up.
+	// Waiters that may not reserve yet are in one of these queues. Those that can be shed have
+	// their own, so that they do not hold up the others.
 	ordinary, shedding queue
 }
 
-// A place is a step of a held call.
+// A waiter is a step of a held call.
 type waiter struct {
 	step    Step
-	levelAt int64         // when step.Level is as of
-	turn    int64         // when the step passes; while it is queued, the latest that it may
-	wake    chan struct{} // of the call
+	levelAt int64         // the time of step.Level
+	turn    int64         // when it passes; while it is queued, when its hold runs out
+	wake    chan struct{} // wakes the call; all of its waiters have the same channel
 
-	line   *line         // nil unless the place is in a line
+	line   *line         // nil unless it is in a line
 	entry  *list.Element // in line.reserved or in a queue
-	tokens int64         // its part of the queue's tokens
+	tokens int64         // what it adds to its queue's tokens
 
-	asking    bool  // a call is asking the store to reserve for this place
-	abandoned bool  // its own call has ended meanwhile
+	asking    bool  // some call is asking the store for this waiter's reservation
+	abandoned bool  // the waiter's own call has ended during that question
 	err       error // why the store gave no answer
 }
 
+// nudge wakes the waiter's call, so that it polls again.
 func (w *waiter) nudge() {
 	select {
 	case w.wake <- struct{}{}:
@@ -74,8 +74,8 @@ func (w *waiter) nudge() {
 	}
 }
 
-// takeFrom takes the place's tokens from level. It returns when they are there, and how
-// many the key is charged. The wait is never if the place does not fit the level's limit.
+// takeFrom takes the waiter's tokens from level. It returns the wait until they are available, and
+// how many the key is charged. The wait is never if the step cannot fit the level's burst.
 func (w *waiter) takeFrom(level *rule.Level) (wait, taken int64) {
 	s := &w.step
 	if s.Cost+s.Keep > level.Limit().Burst {
@@ -85,9 +85,9 @@ func (w *waiter) takeFrom(level *rule.Level) (wait, taken int64) {
 	return wait, level.Take(s.Cost, wait)
 }
 
-// unevenness is 1 if s may be charged more than its cost, and otherwise 0. That happens
-// when it waits for a later fixed window while the current one still has tokens, which it
-// then uses up; see [rule.Level.Take].
+// unevenness returns 1 if s is uneven, and otherwise 0. An uneven step may be charged more than its
+// cost: if it waits for a later fixed window while the current one still has some tokens, it uses
+// those up too. See [rule.Level.Take].
 func (s *Step) unevenness() int {
 	if s.Limit.Window && (s.Cost+s.Keep > 1 || s.Limit.Burst < s.Limit.N) {
 		return 1
@@ -102,7 +102,7 @@ func front(waiters *list.List) *waiter {
 	return nil
 }
 
-// each yields places in order. The loop may remove the one that it is given.
+// each yields waiters in order. The loop body may remove the one that it is given.
 func each(waiters *list.List) func(yield func(*waiter) bool) {
 	return func(yield func(*waiter) bool) {
 		for e := waiters.Front(); e != nil; {
@@ -114,7 +114,7 @@ func each(waiters *list.List) func(yield func(*waiter) bool) {
 	}
 }
 
-// join puts p, whose step must wait, at the end of the line for its key.
+// join puts w, whose step must wait, at the end of the line for its key.
 func (all *lines) join(w *waiter) {
 	id := w.step.ID()
 	if ln := all.byKey[id]; ln != nil {
@@ -137,7 +137,7 @@ func (all *lines) join(w *waiter) {
 	ln.closeIfEmpty()
 }
 
-// reserve adds p, whose tokens the key has been charged, to the reserved places.
+// reserve adds w, for which the key has already been charged, to the waiters with a reservation.
 func (ln *line) reserve(w *waiter) {
 	ln.tokens, ln.costs, ln.uneven = ln.tokens+w.step.Taken, ln.costs+w.step.Cost, ln.uneven+w.step.unevenness()
 	w.line, w.turn, w.entry = ln, w.levelAt+w.step.Wait, ln.reserved.PushBack(w)
@@ -148,8 +148,9 @@ func (ln *line) reserve(w *waiter) {
 		ln.base, ln.baseAt = found, w.levelAt
 		return
 	}
-	// The level that p found shows what else has used the key since base was set. Calls can
-	// join in another order than they were decided in, so it counts only if it shows more use.
+	// The level that w found shows what other calls have taken since base was set. But calls may
+	// join in a different order than they were decided in, so that level can be older than base. It
+	// replaces base only if it shows more tokens in use.
 	ln.advance(w.levelAt)
 	if found.Advance(ln.baseAt - w.levelAt); found.UsesMoreThan(&ln.base) {
 		ln.base = found
@@ -163,7 +164,7 @@ func (ln *line) advance(now int64) {
 	}
 }
 
-// turnOf returns the turn of p, the first reserved place.
+// turnOf returns the turn of w, which must be the first waiter with a reservation.
 func (ln *line) turnOf(w *waiter) int64 {
 	if !ln.moved {
 		return w.turn
@@ -173,14 +174,14 @@ func (ln *line) turnOf(w *waiter) int64 {
 	return ln.baseAt + min(wait, w.turn-ln.baseAt)
 }
 
-// serve lets the places at the front pass if their turn has come.
+// serve lets the waiters at the front pass if their turn has come.
 func (ln *line) serve(now int64) {
 	for w := front(&ln.reserved); w != nil && ln.turnOf(w) <= now; w = front(&ln.reserved) {
 		ln.pass(w)
 	}
 }
 
-// pass moves the tokens of p, whose turn has come, from the line to base.
+// pass takes w, whose turn has come, out of the line. Its tokens then count as used in base.
 func (ln *line) pass(w *waiter) {
 	wait, taken := w.takeFrom(&ln.base)
 	ln.tokens -= taken
@@ -199,7 +200,7 @@ func (ln *line) dropReserved(w *waiter) {
 	ln.reserved.Remove(w.entry)
 	ln.costs, ln.uneven, w.line = ln.costs-w.step.Cost, ln.uneven-w.step.unevenness(), nil
 	if next := front(&ln.reserved); next != nil && ln.moved {
-		next.nudge() // only the first place watches for an earlier turn
+		next.nudge() // only the first waiter watches for an earlier turn
 	}
 }
 
@@ -212,12 +213,13 @@ func (ln *line) closeIfEmpty() {
 	}
 }
 
-// leave takes p out of its line before its turn, and appends what is then due to the key.
+// leave takes w out of its line before its turn. It appends to due the settlements that give its
+// reservation back.
 func (w *waiter) leave(now int64, due []settlement) []settlement {
 	ln := w.line
 	var surplus int64
 	if w.step.Outcome == Queued {
-		if ln.dropQueued(w); w.step.InFlight() { // a shared store may have it down as waiting
+		if ln.dropQueued(w); w.step.InFlight() { // a shared store may list it as waiting
 			surplus = w.step.Cost
 		}
 	} else {
@@ -227,10 +229,10 @@ func (w *waiter) leave(now int64, due []settlement) []settlement {
 	}
 	ln.closeIfEmpty()
 	owed := ln.settlement(&w.step, surplus)
-	owed.step.Origin = w.step.Origin // what was reserved in an outage goes back to where it was counted
+	owed.step.Origin = w.step.Origin // a reservation made in an outage is refunded where it was counted
 
-	// Beyond its cost, an uneven call has used up tokens in order to wait for a later window.
-	// Those may belong to the current window, so their receipt ends with it.
+	// An uneven step has also used up the tokens that it skipped to wait for a later window. Those
+	// may belong to the current window, so they get a refund of their own that expires with it.
 	if skipped := owed; ln.limit.Window && surplus > w.step.Cost {
 		skipped.step.Cost, skipped.step.Receipt = surplus-w.step.Cost, ln.base.UntilWindowEnds()
 		owed.step.Cost, due = w.step.Cost, append(due, skipped)
@@ -238,9 +240,10 @@ func (w *waiter) leave(now int64, due []settlement) []settlement {
 	return append(due, owed)
 }
 
-// moveUp lets the reserved places use the tokens that have come back. It returns how many
-// more tokens the key has been charged than they now need. That is negative if an uneven
-// place still waits for the same window, because it then uses up those tokens too.
+// moveUp lets the waiters with a reservation use tokens that have come back early. It returns the
+// surplus: how many more tokens the key has been charged than those waiters now need. The surplus
+// is negative if an uneven waiter still waits for the same window, because it then uses up the
+// returned tokens too.
 func (ln *line) moveUp(now int64) (surplus int64) {
 	need := ln.costs
 	if ln.uneven > 0 || ln.limit.Window && ln.reserved.Len() > 0 && front(&ln.reserved).step.Limit != ln.limit {
@@ -260,8 +263,8 @@ func (ln *line) moveUp(now int64) (surplus int64) {
 	return surplus
 }
 
-// follow puts the line of p under the limit that is now in force for its key. If that
-// is a change, it appends a settlement to due, which changes the key's limit as well.
+// followLimit puts the line of w under the limit that is now in force for its key. If the limit has
+// changed, it appends a settlement to due that puts the stored key under the new limit too.
 func (w *waiter) followLimit(now int64, due []settlement) []settlement {
 	ln := w.line
 	limit := ln.asked.Owner.InForce(w.step.Key, w.step.Joined)
@@ -284,7 +287,7 @@ func (w *waiter) followLimit(now int64, due []settlement) []settlement {
 	return append(due, change)
 }
 
-// release lets every place pass now, because nothing limits their key any longer.
+// passAll lets every waiter pass now, because their key has become unlimited.
 func (ln *line) passAll(now int64) {
 	for w := range each(&ln.reserved) {
 		w.turn = min(w.turn, now)

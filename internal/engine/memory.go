@@ -5,10 +5,11 @@ import (
 	"github.com/ratelimit/ratelimit/internal/table"
 )
 
-// InMemory is [Decide] on the buckets' own tables.
+// InMemory decides a call on the buckets' own tables: it loads the levels of steps, applies op, and
+// saves them.
 //
-// All the keys of a call are locked together, so that no other call sees a charge
-// that a refusal would then have to take back.
+// It locks all the keys of the call together, so that no other call can see a charge that a refusal
+// would have to take back.
 func (e *Engine) InMemory(op Op, steps []Step, now rule.Time) {
 	var locks table.Stripes
 	for i := range steps {
@@ -47,8 +48,8 @@ func (e *Engine) InMemory(op Op, steps []Step, now rule.Time) {
 	}
 }
 
-// isPlain reports whether the bucket's table has all that s is decided on. InMemory then
-// goes straight to it, as a further call would show in every decision's time.
+// isPlain reports whether s needs only the bucket's table of counts, and no penalty or claim.
+// InMemory then uses the table directly, because calling load and save would slow every decision.
 func (s *Step) isPlain() bool { return s.Limit.Bucket.penalties == nil && !s.InFlight() }
 
 func (s *Step) load(now *rule.Time) {
@@ -63,8 +64,9 @@ func (s *Step) load(now *rule.Time) {
 	}
 }
 
-// save stores the level of s even if s was not charged. If the limit has changed, the key
-// then refills at the new rate from now on, which is what the call's wait was worked out from.
+// save stores the level of s, and reports whether the bucket needs upkeep. It does so even if s was
+// not charged: after a change of limit the key must refill at the new rate from now on, because the
+// call's wait was worked out at that rate.
 func (s *Step) save(op Op) (upkeep bool) {
 	b, now := s.Limit.Bucket, &s.Level.Now
 	if b.penalties != nil {
@@ -86,8 +88,9 @@ func (b *Bucket) upkeep(now rule.Time) {
 	}
 }
 
-// Keep puts what a shared store has decided of s into the bucket's tables. The store's clock is
-// ahead of now.Mono by the given time. Unless replace is set, it keeps whichever is stricter.
+// SaveCopy copies a step that a shared store has decided into the bucket's tables, for the fallback
+// to start from. ahead is how far the store's clock is ahead of now.Mono. Unless replace is set, an
+// existing copy stays if it is the stricter.
 func (e *Engine) SaveCopy(op Op, s *Step, now rule.Time, ahead int64, replace bool) {
 	b, lock := s.Limit.Bucket, e.locks.Of(s.Hash)
 	e.locks.Lock(lock, &now)

@@ -11,28 +11,29 @@ import (
 )
 
 const (
-	// maxBatch is the most queued calls that one round trip reserves for.
+	// maxBatch is the most waiters that one question asks for, besides the first.
 	maxBatch = 256
 
-	// askAgain is the longest that a call waits to ask again if its turn is near and it still may not reserve.
+	// askAgain is the longest pause before a queue asks again, if its turn is within the horizon
+	// and it still could not reserve.
 	askAgain = int64(250 * time.Millisecond)
 
-	// A call cannot learn from a shared store when a place will come free, so it keeps asking.
-	// Its pauses double from firstPoll, up to that many times.
+	// A shared store cannot tell when a place will come free, so a queue for places polls it. The
+	// pause starts at firstPoll, and doubles up to maxDoublings times.
 	firstPoll, maxDoublings = int64(2 * time.Millisecond), 5
 )
 
-// A queue is the calls of a line that have reserved nothing yet, because their turn is too
-// far ahead; see [Step.Horizon]. When it is near, they ask the store for their tokens.
+// A queue holds the waiters of a line that have no reservation yet, because their turn is too far
+// ahead; see [Step.Horizon]. When the turn comes near, the first waiter asks the store to reserve.
 type queue struct {
-	waiters list.List // of *place
-	tokens  int64     // that they will take
+	waiters list.List // of *waiter
+	tokens  int64     // the sum of what they will take
 	uneven  int       // how many of them are uneven; see [Step.unevenness]
 
-	askAt  int64 // when the first should ask
-	asking bool  // it is asking now
-	batch  int   // how many of those behind it to ask for too
-	polls  int   // how often it has asked for a place
+	askAt  int64 // when the first waiter should ask the store
+	asking bool  // the first waiter is asking now
+	batch  int   // how many of the waiters behind it to ask for too
+	polls  int   // how many times it has asked for a place
 }
 
 func (ln *line) queues() [2]*queue { return [...]*queue{&ln.ordinary, &ln.shedding} }
@@ -52,7 +53,7 @@ func (ln *line) aheadOf(s *Step) int64 {
 	return ln.ordinary.tokens
 }
 
-// noteQueued sets the Ahead of each step.
+// noteQueued sets the Ahead of each step to the tokens that are queued before it.
 func (all *lines) noteQueued(steps []Step) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -63,8 +64,8 @@ func (all *lines) noteQueued(steps []Step) {
 	}
 }
 
-// enqueue puts p at the end of its queue, or refuses it if that has grown too long for
-// its hold since it was decided.
+// enqueue puts w at the end of its queue. It refuses w instead if, since w was decided, the queue
+// has grown too long for its hold.
 func (ln *line) enqueue(w *waiter) {
 	s, q := &w.step, ln.queueOf(&w.step)
 	if s.Ahead = max(s.Ahead, ln.aheadOf(s)); !s.check() {
@@ -75,7 +76,7 @@ func (ln *line) enqueue(w *waiter) {
 	case q.waiters.Len() > 0:
 	case s.Limit.Refills():
 		q.askAt = w.levelAt + s.Wait - s.Horizon()
-	default: // tokens that came back since the decision found no line to tell
+	default: // ask at once: a refund since the decision would have found no line to wake
 		q.askAt = w.levelAt
 	}
 	w.line, w.turn, w.tokens, w.entry = ln, w.levelAt+s.Hold, s.willTake(), q.waiters.PushBack(w)
@@ -114,7 +115,7 @@ func (e *Engine) AskAgain() {
 	}
 }
 
-// reshare works out anew what each place will take from a key at the given level.
+// recount works out again how many tokens each waiter will take from a key at the given level.
 func (q *queue) recount(level rule.Level) {
 	if q.uneven == 0 {
 		return // each takes just its cost
@@ -126,13 +127,13 @@ func (q *queue) recount(level rule.Level) {
 	}
 }
 
-// leads reports whether it falls to the queued place p to ask the store for its queue.
+// leads reports whether the queued waiter w is the one that should ask the store for its queue.
 func (w *waiter) leads() bool {
 	q := w.line.queueOf(&w.step)
 	return w == front(&q.waiters) && !q.asking
 }
 
-// askAt returns when the call of a queued place should next ask the store for its tokens.
+// askAt returns when the queued waiter w should next ask the store for its tokens.
 func (w *waiter) askAt() int64 {
 	switch {
 	case w.asking:
@@ -143,11 +144,11 @@ func (w *waiter) askAt() int64 {
 	return w.turn // its hold ends then, and it needs an answer
 }
 
-// A question asks the store to reserve the tokens of some places of one queue, in their order.
+// A question is one request to the store to reserve tokens for some waiters of a queue, in order.
 type question struct {
 	line    *line
 	queue   *queue
-	leads   bool // the places are the first of the queue
+	leads   bool // the waiters are at the front of the queue
 	waiters []*waiter
 	steps   []Step
 }
@@ -162,9 +163,9 @@ func (q *question) add(w *waiter, now int64) {
 	w.asking, q.waiters, q.steps = true, append(q.waiters, w), append(q.steps, s)
 }
 
-// nextQuestion returns what a call with these places should now ask the store, or nil.
-// The first in a queue also asks for some of those behind it, or a long queue would
-// move by only one call a round trip.
+// nextQuestion returns what a call with these waiters should now ask the store, or nil. The first
+// waiter of a queue also asks for some of those behind it. Otherwise a long queue would move by
+// only one call for each round trip.
 func nextQuestion(waiters []waiter, now int64) *question {
 	for i := range waiters {
 		w := &waiters[i]
@@ -183,8 +184,8 @@ func nextQuestion(waiters []waiter, now int64) *question {
 	return nil
 }
 
-// ask puts q to the store. Each of its places then has reserved its tokens, stays in
-// the queue, or is refused because others have taken the tokens that it waited for.
+// ask sends q to the store. Each of its waiters then has a reservation, stays in the queue, or is
+// refused because other servers have taken the tokens that it waited for.
 func (e *Engine) ask(ctx context.Context, q *question) {
 	var err error
 	if e.Shared == nil {
@@ -195,8 +196,8 @@ func (e *Engine) ask(ctx context.Context, q *question) {
 
 	e.lines.mu.Lock()
 	now, reserved := e.now(), 0
-	stale := q.queue.askAt != never // tokens have come back since q was put
-	var stays *Step                 // the first that is still queued
+	stale := q.queue.askAt != never // tokens have come back since q was sent
+	var stays *Step                 // the first step that is still queued
 	var due []settlement
 	for i, w := range q.waiters {
 		s := &q.steps[i]

@@ -6,15 +6,16 @@ import (
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// BoundRefund limits the Refund step s to what an earlier draw on its key may get
-// back. That draw left the key with the figures f, under the limit then.
+// BoundRefund limits the Refund step s to what an earlier draw on its key may get back. f are the
+// figures that the draw's decision kept, and then is the limit that it was decided under.
 func (e *Engine) BoundRefund(ctx context.Context, s *Step, f *rule.Figures, then *Limit) error {
 	s.Cost = min(s.Cost, f.Taken)
 	if s.Limit.Honours(&then.Rate) {
 		s.Receipt = f.Receipt(&then.Rate)
 		return nil
 	}
-	// A receipt speaks of one limit. With two, the bound is worked out here, at the store's time.
+	// The limit has changed since the draw, and a receipt is valid under only one limit. So read
+	// the key, and work out the bound here.
 	look := []Step{s.Request()}
 	if _, err := e.Run(ctx, Peek, look); err != nil {
 		return err
@@ -23,10 +24,10 @@ func (e *Engine) BoundRefund(ctx context.Context, s *Step, f *rule.Figures, then
 	return nil
 }
 
-// GiveBack carries out a Refund or a Reset, and lets the calls that are held for its keys gain by it.
+// GiveBack carries out a Refund or a Reset, and moves up the calls that are held for its keys.
 func (e *Engine) GiveBack(ctx context.Context, op Op, steps []Step) error {
-	// Lines are updated before the keys are. A call that joins one in between finds the key
-	// emptier than it is about to be, so it can wait too long but never too little.
+	// Update the lines before the keys. A call that joins a line in between sees too few tokens, so
+	// it may wait too long, but never too briefly.
 	var due []settlement
 	if e.lines.open.Load() > 0 {
 		due = e.lines.giveBack(op, steps, e.now())
@@ -38,6 +39,8 @@ func (e *Engine) GiveBack(ctx context.Context, op Op, steps []Step) error {
 	return err
 }
 
+// giveBack applies a Refund or a Reset to the lines of its keys, and returns the settlements to
+// make afterwards. It may change the costs of steps, so that reservations stay charged.
 func (all *lines) giveBack(op Op, steps []Step, now int64) (due []settlement) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -65,11 +68,12 @@ func (all *lines) giveBack(op Op, steps []Step, now int64) (due []settlement) {
 	return due
 }
 
-// A settlement brings a key into line with what its held calls now need.
+// A settlement is a refund or a charge that makes a key's count match what its waiters now need.
+// Settlements are collected under the lock of the lines, and applied by settle outside it.
 type settlement struct {
 	line     *line
 	step     Step  // names the key, under the line's limit
-	surplus  int64 // see [line.moveUp]
+	surplus  int64 // the tokens to refund, or if negative to charge; see [line.moveUp]
 	newLimit bool  // the key must take on that limit, even if there is no surplus
 }
 
@@ -81,8 +85,8 @@ func (ln *line) settlement(s *Step, surplus int64) settlement {
 	return due
 }
 
-// settle applies settlements to their keys. One that the store does not get is
-// dropped, and the observer hears of that store.
+// settle applies settlements to their keys, and has the queues of those keys ask again. It ignores
+// errors, which reach the observer as an outage.
 func (e *Engine) settle(ctx context.Context, due []settlement) {
 	var refunds, charges []Step
 	for i := range due {

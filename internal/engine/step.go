@@ -5,37 +5,38 @@ import (
 	"github.com/ratelimit/ratelimit/internal/table"
 )
 
-// A Step is one key's part in a call.
+// A Step is one draw of a call, as the engine sees it. The caller fills in the request, a store
+// loads the key's state, and the engine writes the result.
 type Step struct {
-	// What the caller asks for.
+	// The request.
 	Limit   *Limit
 	Key     string
 	Hash    uint64 // from [Engine.Hash]
 	Cost    int64
-	Keep    int64        // tokens that must still be left after the draw
-	Hold    int64        // how long the step may wait for room
-	Receipt rule.Receipt // for Refund; a step in flight has one from the start, with its claim
+	Keep    int64        // the shed threshold: tokens that must still be left after the draw
+	Hold    int64        // how long the step may wait for its tokens
+	Receipt rule.Receipt // bounds a Refund; for calls in flight it always holds the claim's number
 	Joined  bool         // Key is several parts, as key.Join writes them
 	Sheds   bool         // a refusal has the reason Shed
-	lasting bool         // its places do not lapse, because something is sure to give them back
+	lasting bool         // its places never lapse, because something is sure to give them back
 
-	// What the call came to.
+	// The result.
 	Outcome   Outcome
-	Reason    Reason // why the key has no room for the draw, whatever the Outcome
-	Origin    Origin // for a Refund it is given, and is that of the draw
+	Reason    Reason // why the key lacks tokens for the draw, whatever the Outcome
+	Origin    Origin // where it was decided; for a Refund, the caller sets it to the draw's
 	Unreached bool   // an earlier step of the chain refused
 	Waited    bool   // the call was held for this step
 	Crossed   bool   // its charge took the key up to the bucket's WarnAt
 	Undone    bool   // its charge was taken back
-	Wait      int64  // from the decision until the key has room
+	Wait      int64  // the time from the decision until the key has enough tokens
 	Taken     int64  // the tokens that the step was charged, and may get back
 
-	// What the step is decided on.
+	// The key's state.
 	Level  rule.Level    // the key before the decision, and then after it
-	Lock   *rule.Penalty // likewise
-	Ahead  int64         // tokens that calls in this server's queue for the key will take first
-	Lent   int64         // tokens that Level counts as used, though servers may hold them unspent
-	Shares int64         // if above 1, the step may use only one of that many shares of the key; see shares.go
+	Lock   *rule.Penalty // its lockout and breaches, likewise; nil if it has none
+	Ahead  int64         // tokens that queued calls will take first
+	Lent   int64         // tokens that Level counts as used, but that servers have only borrowed
+	Shares int64         // if above 1, the number of servers that split the limit; see outageshare.go
 
 	cursor table.Cursor
 }
@@ -47,11 +48,11 @@ type Outcome uint8
 const (
 	Read    Outcome = iota // the key was only looked at
 	Charged                // the step has its tokens, or has reserved them
-	Queued                 // the step will have room in time, but too far ahead to reserve it
-	Refused                // the step refused the call, or would have if its bucket were no shadow
+	Queued                 // the step will get its tokens in time, but may not reserve them yet
+	Refused                // the step refused the call, or would have if its bucket were not a shadow
 )
 
-// A Reason says why a key has no room for a draw. It is 0 if the key has room.
+// A Reason says why a key lacks tokens for a draw. It is 0 if the key has enough.
 type Reason uint8
 
 // The reasons.
@@ -67,9 +68,9 @@ type Origin uint8
 
 // The origins.
 const (
-	Home     Origin = iota // where the counts are kept
+	Home     Origin = iota // where the counts are kept: in the shared store, or in memory if there is none
 	Fallback               // in memory, because the shared store was down
-	Doubted                // likewise, but the store may have decided it too
+	Doubted                // likewise, but the store got the call too, and may have charged it
 )
 
 // An ID stands for a key of a bucket, within one process.
@@ -84,8 +85,8 @@ func (s *Step) ID() ID { return ID{s.Limit.Bucket, s.Hash} }
 // InFlight reports whether s is for places, which its call must give back.
 func (s *Step) InFlight() bool { return s.Limit.Kind == rule.InFlight }
 
-// Lot reports whether s charges a sliding window for earlier use, such as that of an outage.
-// Its receipt then says when those tokens come back.
+// Lot reports whether s charges a sliding window for tokens that were used earlier, as in an
+// outage. If so, it returns them as a lot, which comes back at the time in the step's receipt.
 func (s *Step) Lot() (rule.Lot, bool) {
 	return rule.Lot{Until: s.Receipt.Until, Tokens: s.Cost}, s.Limit.Kind == rule.Sliding && s.Receipt.Until != 0
 }
@@ -98,7 +99,7 @@ func (s *Step) waits() bool {
 	return s.Wait > 0 && (s.Outcome == Charged || s.Outcome == Queued) && !s.Limit.Bucket.Shadow
 }
 
-// Request returns what s asks for, without its results.
+// Request returns a copy of s with only the request filled in.
 func (s *Step) Request() Step {
 	return Step{
 		Limit: s.Limit, Key: s.Key, Hash: s.Hash, Cost: s.Cost, Keep: s.Keep, Hold: s.Hold,
@@ -106,7 +107,8 @@ func (s *Step) Request() Step {
 	}
 }
 
-// UntilRoom returns the time until the key has room for the draw, whose cost is above 0, and is not locked.
+// UntilRoom returns the time until the key has enough tokens for s and is not locked out. The cost
+// of s must be above 0.
 func (s *Step) UntilRoom() int64 {
 	if s.Shares > 1 || s.Lock != nil {
 		return s.untilRoomSlow()
@@ -121,8 +123,8 @@ func (s *Step) untilRoomSlow() int64 {
 	return max(s.Level.Wait(s.Cost+s.Keep+s.Ahead-s.Lent), s.Lock.Wait(s.Level.Now))
 }
 
-// Figures returns the figures of the key, as the calls ahead of s will leave it. A key
-// that is locked has no tokens left for as long.
+// Figures returns the figures of the key as the queued calls ahead of s will leave it. A key that
+// is locked out is shown as empty until its lockout ends.
 func (s *Step) Figures() (f rule.Figures) {
 	if s.Ahead > 0 && !s.InFlight() {
 		f.Read(new(s.behindQueue()), s.Taken)
@@ -138,7 +140,7 @@ func (s *Step) Figures() (f rule.Figures) {
 	return f
 }
 
-// behindQueue returns the level that the calls ahead of s will leave.
+// behindQueue returns the level that the queued calls ahead of s will leave.
 func (s *Step) behindQueue() rule.Level {
 	level := s.Level
 	s.takeForAllShares(&level, s.Ahead, 0)
@@ -154,7 +156,7 @@ func (s *Step) Undo() Step {
 	case s.InFlight():
 	case s.Wait > 0:
 		refund.Receipt = rule.Unconditional
-	default: // the tokens were there, so they have begun to come back
+	default: // the step did not reserve, so its tokens have begun to refill
 		var f rule.Figures
 		f.Read(&s.Level, s.Taken)
 		refund.Receipt = f.Receipt(&s.Limit.Rate)
@@ -164,9 +166,9 @@ func (s *Step) Undo() Step {
 	return refund
 }
 
-// Merge merges the steps of a chain that name the same key into the first of them, which
-// gets the sum of their costs and the stricter of their other terms. If the draws of such steps
-// disagree on the limit, it returns their bucket instead.
+// Merge combines the steps of a chain that name the same key. The first of them gets the sum of
+// their costs, the highest shed threshold and the shortest hold. If such steps bring different
+// limits, Merge returns their bucket as ambiguous instead.
 func Merge(steps []Step) (merged []Step, ambiguous *Bucket) {
 	var index map[ID]int // only for a long chain
 	if len(steps) > 8 {

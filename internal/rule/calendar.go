@@ -5,7 +5,8 @@ import (
 	"time"
 )
 
-// The periods that a [Calendar] can have. A month's stands for its length in comparisons of speed.
+// The periods that a [Calendar] can have. Real months vary in length, so Month only names the
+// period and serves to compare the speed of rates.
 const (
 	Day   = int64(24 * time.Hour)
 	Week  = 7 * Day
@@ -20,22 +21,23 @@ const (
 // A Calendar divides time into days, weeks or months that begin at one time of day in a zone.
 // Windows begin on whole seconds. They are numbered in order, from about 1970.
 type Calendar struct {
-	// recent is the window that was last looked up: its end in Unix seconds, above its length.
+	// recent caches the last window that was looked up. Its high bits are the window's end in Unix
+	// seconds, and its low lengthBits are the window's length.
 	recent atomic.Int64
 
 	zone   *time.Location
 	period int64
-	day    int32 // of the month, or for weeks the days after a Thursday
+	day    int32 // the day of the month; for weeks, the days after a Thursday, as 1 January 1970 was one
 	clock  int32 // the time of day, in seconds
 }
 
-// lengthBits is the room in [Calendar.recent] for the seconds of a window.
+// lengthBits is how many bits of [Calendar.recent] hold a window's length in seconds.
 const lengthBits = 23
 
 // Init makes c the calendar whose windows begin on the day, and at the time of day, that
 // anchor shows in zone. For the zero anchor they begin at midnight, on Monday or the 1st.
 func (c *Calendar) Init(period int64, zone *time.Location, anchor time.Time) {
-	if !anchor.IsZero() { // which itself is midnight on Monday the 1st
+	if !anchor.IsZero() { // the zero time is itself midnight on Monday the 1st
 		anchor = anchor.In(zone)
 	}
 	hour, minute, sec := anchor.Clock()
@@ -61,7 +63,7 @@ func (c *Calendar) Window(t int64) (start, end int64) {
 	return from * second, to * second
 }
 
-// later returns the end of the window that comes n after the one that holds t.
+// later returns the end of the nth window after the one that holds t.
 func (c *Calendar) later(t, n int64) int64 { return c.start(c.number(t)+n+1) * second }
 
 // between returns how many windows begin after from, up to and including to.
@@ -84,8 +86,8 @@ func (c *Calendar) number(t int64) int64 {
 	return n
 }
 
-// start returns the Unix second at which window n begins. A month that is too short for the
-// anchor's day begins on its last.
+// start returns the Unix second at which window n begins. In a month that is too short for the
+// anchor's day, the window begins on the last day.
 func (c *Calendar) start(n int64) int64 {
 	days := n*(c.period/Day) + int64(c.day)
 	if c.period == Month {
@@ -95,15 +97,16 @@ func (c *Calendar) start(n int64) int64 {
 	return c.firstShowing(days*daySeconds + int64(c.clock))
 }
 
-// firstShowing returns the first Unix second at which the zone's clocks show local, or have
-// jumped past it. time.Date leaves open what it does with a time that is skipped or comes twice.
+// firstShowing returns the first Unix second at which the zone's clocks show the time local, or
+// have jumped past it. time.Date will not do, because its result is unspecified for a time that is
+// skipped or repeated.
 func (c *Calendar) firstShowing(local int64) int64 {
 	for from := local - daySeconds; ; { // no zone is a day ahead of UTC
 		t := time.Unix(from, 0).In(c.zone)
 		_, offset := t.Zone()
 		_, change := t.ZoneBounds()
 		at, until := max(local-int64(offset), from), change.Unix()
-		if until <= from { // as ZoneBounds has it on the last day of some leap years
+		if until <= from { // ZoneBounds gives such an end on the last day of some leap years
 			until = from + 3600
 		}
 		if change.IsZero() || at < until {

@@ -2,16 +2,19 @@ package rule
 
 import "time"
 
-// This file is the rule of a limit whose windows follow a [Calendar].
+// This file has the arithmetic for a limit whose windows follow a [Calendar].
 //
-// It is counted as a fixed window, on Unix time. Its Tick is longer than any of its windows,
-// and the current tick is placed so that it ends with the current window. A State's Full is
-// then the end of the window that it was saved in, plus a Tick for each further window that it
-// owes. A Tick is whole seconds and a microsecond, so the microseconds of Full count those
-// windows. Thus a state can be read without its calendar, and keys need not keep theirs.
+// Such a limit is counted as a fixed window on Unix time. Its Tick is longer than any real window,
+// and the current tick is placed so that it ends when the current window does. State.Full is then
+// the end of the window in which the state was saved, plus one Tick for each further window that
+// the key owes.
 //
-// Tokens that come back at another time than a window's end, because the calendar or the limit
-// has changed, are carried apart as one lot.
+// A Tick is whole seconds plus one microsecond, and windows end on whole seconds. So the
+// microseconds of Full count those further windows. That lets a state be read without its calendar,
+// and a key need not store one.
+//
+// After a change of calendar or limit, some tokens may be due back at a time when no window ends.
+// Those are kept apart, as one carried lot.
 
 // calendarTick returns the Tick of a calendar's period.
 func calendarTick(period int64) int64 {
@@ -36,7 +39,8 @@ func (r *Rate) On(c *Calendar) Rate {
 	return on
 }
 
-// Shared returns the rate that a [State] under r refers to: r without its calendar.
+// Shared returns r without its calendar. A [State] refers to that rate, which is the same for all
+// keys whatever their anchors and zones.
 func (r *Rate) Shared() *Rate {
 	if r.withoutCalendar != nil {
 		return r.withoutCalendar
@@ -44,8 +48,8 @@ func (r *Rate) Shared() *Rate {
 	return r
 }
 
-// AsLimit returns a rate under which s can be loaded as it is. For a calendar it has a
-// stand-in, whose window ends when the one that s was saved in does.
+// AsLimit returns a rate under which s loads unchanged. A state does not record its calendar, so
+// for a calendar limit AsLimit makes one up whose window ends at the same time.
 func (s State) AsLimit() Rate {
 	r := s.Limit()
 	if r.Kind != ByCalendar {
@@ -57,7 +61,8 @@ func (s State) AsLimit() Rate {
 	return r.On(c)
 }
 
-// firstWindow returns the end of the window that a calendar's state was saved in, and what was in use then.
+// firstWindow is for a state under a calendar. It returns the end of the window in which s was
+// saved, and the tokens that were in use then.
 func (s State) firstWindow() (end int64, used span) {
 	further := floorMod(s.Full, second) / Micro
 	return s.Full - further*s.Rate.Tick, span{further + 1, s.Slack}
@@ -73,8 +78,8 @@ func (l *Level) StartCalendar(limit *Rate, now *Time) {
 	l.Now, l.limit, l.rate, l.used, l.start, l.into, l.lots = *now, limit, limit, span{}, start, t-start, Lots{}
 }
 
-// ResumeCalendar is [Level.Resume] under a calendar, for a state with no lots. It does
-// nothing and returns false unless all that the state has used is of the current window.
+// ResumeCalendar is [Level.Resume] under a calendar, for a state with no lots. If the state is not
+// due to be full at the end of the current window, it does nothing and returns false.
 func (l *Level) ResumeCalendar(full, slack int64) bool {
 	if full != l.windowEnd() {
 		return false
@@ -83,7 +88,8 @@ func (l *Level) ResumeCalendar(full, slack int64) bool {
 	return true
 }
 
-// loadCalendar is the second half of Load under a calendar.
+// loadCalendar finishes Load under a calendar. If s was counted under another limit, anchor or
+// zone, it converts the tokens in use so that the change forgives no debt.
 func (l *Level) loadCalendar(s State) {
 	limit, now := l.limit, l.start+l.into
 	if s.Next != nil {
@@ -95,20 +101,20 @@ func (l *Level) loadCalendar(s State) {
 
 	old := s.Rate
 	used, firstEnd := l.inUse(s)
-	var early int64 // the ticks of old whose tokens come back when they would have
+	var early int64 // how many ticks of the old rate keep their old time of coming back
 	if old.fasterThan(limit) {
 		early = used.over(old.span(limit.Burst, 0))
 	}
 	if old.Window && old.Period == limit.Period && firstEnd != l.windowEnd() { // the anchor or the zone has changed
-		early = used.ticks // or a change to windows that end sooner would pay off a debt
+		early = used.ticks // otherwise a change to windows that end sooner would pay off a debt
 	}
 	var lots [2]Lot
-	var ahead int64 // the tokens of those ticks that the new limit gives back in the same windows
+	var ahead int64 // those of the early tokens that the new limit gives back in the same windows
 	if early > 0 {
 		lots[0] = Lot{Until: firstEnd + (early-1)*old.tickTime(), Tokens: old.whole(used) - old.whole(used.after(early))}
 		if old.Window && old.Period == limit.Period && firstEnd == l.windowEnd() {
 			lots[0].Until = now + l.untilWindowsEnd(early) - l.Now.Lag
-			ahead = min(lots[0].Tokens, limit.whole(span{early, 0})) // or those windows would pay off the rest too
+			ahead = min(lots[0].Tokens, limit.whole(span{early, 0})) // otherwise those windows would pay off the rest too
 			lots[0].Tokens -= ahead
 		}
 		used = used.after(early)
@@ -128,9 +134,10 @@ func (l *Level) loadCalendar(s State) {
 	l.lots = Lots{}.with(carried)
 }
 
-// spareBy returns how many tokens of a lot that comes back at until can join those that l owes, because
-// its windows have room to give them back by then. l was loaded from a state under old. Left in the lot,
-// those tokens would come back on top of what the windows give, which would forgive a debt.
+// spareBy returns how many tokens can move from a lot that comes back at until into the ordinary
+// count of l, because the windows up to then have refill to spare. l was loaded from a state under
+// old, and owed is its ordinary count. If those tokens stayed in the lot, they would come back on
+// top of the windows' refill, which would forgive a debt.
 func (l *Level) spareBy(until int64, old *Rate, owed int64) int64 {
 	limit, now := l.limit, l.start+l.into
 	sameWindows, windows := old.Kind == ByCalendar && old.Period == limit.Period, int64(1)
@@ -146,8 +153,8 @@ func (l *Level) spareBy(until int64, old *Rate, owed int64) int64 {
 	return windows*limit.N - owed
 }
 
-// inUse returns what s has in use at the time of l, which is under a calendar, and the Unix
-// time at which the first tick of that ends.
+// inUse returns the tokens that s has in use at the time of l, and the Unix time at which the first
+// of them come back. l is under a calendar.
 func (l *Level) inUse(s State) (used span, firstEnd int64) {
 	old, now := s.Rate, l.start+l.into
 	t := old.time(l.Now)
@@ -167,7 +174,7 @@ func (l *Level) inUse(s State) (used span, firstEnd int64) {
 	return used.after(passed), firstEnd + passed*old.Period
 }
 
-// carried returns the lot that a calendar's state carries, unless that is back by now.
+// carried returns the carried lot of a calendar's state, or the zero Lot if it is back by now.
 func (s State) carried(now int64) Lot {
 	if lot := s.Lots.first(); lot.Until > now {
 		return lot
@@ -184,7 +191,7 @@ func (l *Level) untilWindowsEnd(ticks int64) int64 {
 	return l.limit.Calendar.later(now, ticks-1) - now + l.Now.Lag
 }
 
-// calendarWait is Wait for tokens up to the burst.
+// calendarWait is Wait under a calendar, for no more tokens than the burst.
 func (l *Level) calendarWait(tokens int64) int64 {
 	r := l.limit
 	until := func(tokens int64) int64 { return l.untilWindowsEnd(l.used.over(r.span(r.Burst-tokens, 0))) }

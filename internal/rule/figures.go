@@ -2,8 +2,8 @@ package rule
 
 import "math"
 
-// Figures are what a call keeps of a [Level]: enough to report the key and to
-// refund the draw. Their methods take the limit that the level was under.
+// Figures are what a decision keeps of a [Level]: enough to report the key's usage and to refund
+// the draw. The limit that their methods take must be the one that the level was under.
 type Figures struct {
 	Used  int64 // see [Level.Used]
 	Taken int64 // the tokens that the call may get back
@@ -12,12 +12,13 @@ type Figures struct {
 	// used, it is the time until the window ends.
 	Reset int64
 
-	// at is when Reset counts from, on the limit's clock. In a sliding window it is the time of the draw.
+	// at is the time that Reset counts from, on the limit's clock. In a sliding window it is the
+	// time of the draw.
 	at int64
 
-	// Reset was rounded up by slack/N of a tick. The other kinds of limit keep something else
-	// here: a calendar the end of the window, a sliding window the time until its next token,
-	// and calls in flight the draw's claim.
+	// Under an Even limit, Reset was rounded up by slack/N of a tick. To keep Figures small, the
+	// other kinds reuse the field: a calendar for the end of the window, a sliding window for the
+	// time until its next token, and calls in flight for the number of the draw's claim.
 	slack int64
 }
 
@@ -37,7 +38,7 @@ func (f *Figures) Read(l *Level, taken int64) {
 	}
 }
 
-// readSlow is the rest of Read for a limit that is not [Even].
+// readSlow finishes Read for a limit that is not [Even].
 func (f *Figures) readSlow(l *Level) {
 	switch burst := l.limit.Burst; l.limit.Kind {
 	case ByCalendar:
@@ -87,7 +88,7 @@ func (f *Figures) UntilNext(limit *Rate) int64 {
 	return f.untilUsed(limit, limit.span(min(f.Used, limit.Burst)-1, 0))
 }
 
-// untilUsed returns the time until no more than most is in use.
+// untilUsed returns the time until the tokens in use have fallen to most.
 func (f *Figures) untilUsed(limit *Rate, most span) int64 {
 	return max(f.Reset+span{0, f.slack}.over(most)*limit.Tick, 0)
 }
@@ -107,16 +108,16 @@ func (f Figures) Refunded(limit *Rate) Figures {
 	return f
 }
 
-// A Receipt bounds the refund of a draw, so that no token comes back twice. Its
-// times are on the clock of the draw's limit.
+// A Receipt bounds the refund of a draw, so that no token comes back twice, once by the refill and
+// once by the refund. Its times are on the clock of the draw's limit.
 type Receipt struct {
-	// A refund before From gives nothing: the clock has stepped back since the
-	// draw, or is another store's.
+	// A refund before From gives nothing. Either the clock has stepped back since the draw, or the
+	// draw was timed by another store's clock.
 	From int64
 
-	// A refund from Until on gives nothing, because all of the draw's tokens are back by
-	// then. Under a continuous limit they come back one by one, so an earlier refund gives
-	// only those that a key which is full at Until, less Slack, still has in use.
+	// A refund at or after Until gives nothing, because all of the draw's tokens have refilled.
+	// Under continuous refill they come back one by one. An earlier refund then gives back at most
+	// what is still in use in a State with this Until as its Full, and this Slack.
 	Until, Slack int64
 }
 
@@ -124,8 +125,8 @@ type Receipt struct {
 // those reserved for a call that is still waiting.
 var Unconditional = Receipt{From: math.MinInt64, Until: math.MaxInt64}
 
-// UntilWindowEnds returns the receipt for tokens that are in use at l. It is [Unconditional], but ends
-// with the window that l is in, so that a refund which arrives late gives the next window nothing.
+// UntilWindowEnds returns a receipt that is like [Unconditional], but expires with the window that
+// l is in. A refund that arrives late then gives the next window nothing.
 func (l *Level) UntilWindowEnds() Receipt {
 	receipt := Unconditional
 	if limit := l.limit; limit.Kind == ByCalendar {
@@ -167,7 +168,7 @@ func (f *Figures) Receipt(limit *Rate) Receipt {
 	case limit.Kind == ByCalendar:
 		return Receipt{From: f.at - MaxLag, Until: f.slack}
 	case limit.Kind == Sliding:
-		return Receipt{From: f.at - 2*MaxLag, Until: f.at + limit.Period} // at leaves out the lag
+		return Receipt{From: f.at - 2*MaxLag, Until: f.at + limit.Period} // f.at does not include the lag
 	case limit.Kind == InFlight:
 		return ClaimReceipt(f.slack)
 	case limit.Window:
@@ -176,14 +177,15 @@ func (f *Figures) Receipt(limit *Rate) Receipt {
 	return Receipt{From: f.at - MaxLag, Until: f.at + lasts, Slack: f.slack}
 }
 
-// Honours reports whether a receipt of a draw under old means the same under r.
+// Honours reports whether the receipt of a draw that was made under old is valid under r.
 func (r *Rate) Honours(old *Rate) bool {
 	return !r.Refills() || r.Kind == ByCalendar && old.Kind == ByCalendar && r.Period == old.Period || *r == *old
 }
 
-// Refundable bounds a refund when the key's limit has changed since the draw, from old to
-// that of l. It is not known when the change came. So Refundable works out how many whole
-// tokens would still be in use under each of the two limits, and returns the lesser.
+// Refundable returns the most tokens that a refund may give back if the key's limit has changed
+// since the draw, from old to the limit of l. The time of the change is not known. So Refundable
+// works out how many whole tokens would still be in use under each limit, and returns the smaller
+// number.
 func (f *Figures) Refundable(old *Rate, l *Level) int64 {
 	receipt, now := f.Receipt(old), old.time(l.Now)
 	if now < receipt.From || now >= receipt.Until {

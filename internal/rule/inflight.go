@@ -5,10 +5,12 @@ import (
 	"time"
 )
 
-// This file is the rule of calls in flight. A token is a place, and comes back only when its call
-// gives it back. A store records which call has which places; a Level knows only how many are taken.
+// This file has the arithmetic for calls in flight. A token is a place, and comes back only when
+// its call gives it back. A Level knows only how many places are taken. Which call has which is
+// recorded by the engine's claims, and by leases in a shared store.
 
-// placeWait is the wait that is stated for a place. Nobody knows when a call will end.
+// placeWait is the wait that is reported for a place. It is a guess, as nobody knows when a call
+// will end.
 const placeWait = int64(time.Second)
 
 // NewInFlightRate returns the rate of count places.
@@ -18,13 +20,13 @@ func NewInFlightRate(count int64) Rate {
 	return r
 }
 
-// Holding returns the state of a key in flight that has that many places taken.
+// Holding returns the state of a key that has the given number of places taken.
 func (r *Rate) Holding(places int64) State {
 	return State{Full: math.MaxInt64, Slack: min(places, MaxTokens), Rate: r}
 }
 
-// ClaimReceipt returns the receipt of a draw of places. The claim is a number that stands for
-// that draw on every server.
+// ClaimReceipt returns the receipt for a draw of places. claim is the number that identifies the
+// draw on every server.
 func ClaimReceipt(claim int64) Receipt {
 	return Receipt{From: Unconditional.From, Until: Unconditional.Until, Slack: claim}
 }
@@ -32,5 +34,5 @@ func ClaimReceipt(claim int64) Receipt {
 // Claim returns the number that [ClaimReceipt] was given.
 func (r Receipt) Claim() int64 { return r.Slack }
 
-// SetClaim makes claim the one in the receipt of f, which are the figures of a key in flight.
+// SetClaim records the number of a draw's claim in f, so that [Figures.Receipt] includes it.
 func (f *Figures) SetClaim(claim int64) { f.slack = claim }

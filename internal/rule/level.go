@@ -1,20 +1,20 @@
 package rule
 
-// A Level is a key at one instant, under the limit in force. A store loads a level
-// from a [State], a call reads and changes it, and the store saves its new state.
+// A Level is a key's tokens at one instant, under the limit in force. A store loads a level from a
+// [State], a call reads and changes it, and the store saves its new state.
 type Level struct {
 	Now Time
 
 	limit *Rate
-	rate  *Rate // what used is counted in: limit, or an older rate while an excess comes back
+	rate  *Rate // the rate that used is counted in: limit, or the old rate until a handover
 	used  span
 	start int64 // when the current tick began, on rate's clock
 	into  int64 // how long ago that was
-	lots  Lots
+	lots  Lots  // see sliding.go and calendarlevel.go
 }
 
-// Load sets l to the level of s at now under limit. Under a limit that holds nothing,
-// the level is zero and must not be saved.
+// Load sets l to the level of s at now, under limit. If the limit's burst is 0, the level shows
+// nothing in use and must not be saved.
 func (l *Level) Load(s State, limit *Rate, now Time) {
 	if limit.Kind == ByCalendar {
 		l.StartCalendar(limit, &now)
@@ -37,25 +37,27 @@ func (l *Level) Load(s State, limit *Rate, now Time) {
 	}
 }
 
-// Start is the first half of Load under an [Even] limit, for a store that would rather not
-// build a State. It sets l to the level of a key that has used nothing.
+// Start sets l to the level of a full key under an [Even] limit. Start followed by [Level.Resume]
+// is a faster Load, which spares the caller building a State.
 func (l *Level) Start(limit *Rate, now *Time) {
 	t, into := limit.clock(now)
 	l.Now, l.limit, l.rate, l.used, l.start, l.into, l.lots = *now, limit, limit, span{}, t-into, into, Lots{}
 }
 
-// Resume is the second half of Load, for a state that was counted under the limit in force alone.
+// Resume follows Start, and sets the tokens in use from the Full and Slack of a state. The state's
+// Rate must be the limit of l, and it must have no Next.
 func (l *Level) Resume(full, slack int64) { l.used = l.rate.used(full-l.start-l.into, slack) }
 
-// carryOver is the second half of Load for any other state. What that has used stays used.
-// A key that has used more than the new burst keeps its old rate for the excess, if that is faster.
+// carryOver finishes Load under an Even limit, for a state that was counted under another. The
+// tokens in use stay in use. If they exceed the new burst and the old rate is faster, the excess
+// comes back at the old rate.
 func (l *Level) carryOver(s State) {
 	if s.Next != nil {
 		s = s.current(l.Now)
 	}
 	t, into := s.Rate.clock(&l.Now)
 	used := s.used(t)
-	if r := s.Rate; r.Kind == ByCalendar { // with no calendar to go by, each window after the first lasts a Tick
+	if r := s.Rate; r.Kind == ByCalendar { // the old calendar is not known, so take each window after the first to last a Tick
 		t = r.time(l.Now)
 		_, saved := s.firstWindow()
 		used = s.used(t)
@@ -91,8 +93,9 @@ func (l *Level) State() State {
 	return State{Full: full, Slack: slack, Rate: l.rate, Next: l.limit}
 }
 
-// Numbers is State for a level that was resumed, for a store that would rather not build one. It
-// reports whether the state is counted under its limit alone and has no lots, so that the numbers are all of it.
+// Numbers returns the Full and Slack of l.State(), without building a State. alone reports whether
+// those two are all that need saving, because the level has no lots and is counted at the rate of
+// its own limit.
 func (l *Level) Numbers() (full, slack int64, alone bool) {
 	return l.start + l.used.ticks*l.rate.Tick, l.used.slack, l.rate == l.limit && l.lots.IsEmpty()
 }
@@ -121,12 +124,13 @@ func (l *Level) UsesMoreThan(o *Level) bool {
 	return l.used.over(o.used) > 0
 }
 
-// Wait returns how long it is until tokens are available, or 0 if they are now.
-// Tokens may be more than the burst if they are for several calls in a queue: the wait is
-// then that of the last, given that each call takes its tokens as soon as they are there.
+// Wait returns how long it is until the given tokens are available, or 0 if they are now.
+//
+// The tokens may exceed the burst if they are the total of several calls in a queue. The wait is
+// then that of the last call, if each takes its tokens as soon as they are available.
 func (l *Level) Wait(tokens int64) int64 {
 	r := l.rate
-	most := r.allButOne // that may be in use
+	most := r.allButOne // the most that may be in use for the tokens to be available
 	if r != l.limit || !r.Refills() || tokens > r.Burst {
 		return l.waitSlow(tokens)
 	}
@@ -157,6 +161,7 @@ func (l *Level) waitSlow(tokens int64) int64 {
 	return l.waitPastHandover(tokens)
 }
 
+// waitPastHandover is Wait for a level whose excess is still coming back at the old rate.
 func (l *Level) waitPastHandover(tokens int64) int64 {
 	in, s := l.State().handover(l.Now)
 	var then Level
@@ -164,7 +169,7 @@ func (l *Level) waitPastHandover(tokens int64) int64 {
 	return in + max(then.Wait(tokens), l.Now.Lag)
 }
 
-// timeFor returns the time until ticks have ended. The first of them is under way.
+// timeFor returns the time until the given number of ticks have ended, counting the current one.
 func (l *Level) timeFor(ticks int64) int64 {
 	if ticks <= 0 {
 		return 0
@@ -172,10 +177,11 @@ func (l *Level) timeFor(ticks int64) int64 {
 	return ticks*l.rate.Tick - l.into + l.Now.Lag
 }
 
-// Take uses tokens, however few are left, for a call that passes after wait.
+// Take uses tokens, however few are left, for a call that passes after wait. It returns how many it
+// used.
 //
-// A call counts wholly in the fixed window where it passes, so it also uses up what
-// the earlier windows have left. Take returns how many tokens it used in all.
+// That can be more than was asked for. A call counts wholly in the fixed window in which it passes,
+// so one that waits for a later window also uses up what the earlier ones have left.
 func (l *Level) Take(tokens, wait int64) (taken int64) {
 	r := l.rate
 	if r.Kind == Sliding {
@@ -235,7 +241,7 @@ func (l *Level) Refund(tokens int64, receipt Receipt) {
 	}
 }
 
-// Bound narrows a refund, so that it gives back no more than l has in use.
+// Bound reduces a refund's tokens or its receipt, so that it gives back no more than l has in use.
 func (l *Level) Bound(tokens int64, receipt Receipt) (int64, Receipt) {
 	if l.limit.Window || l.rate != l.limit {
 		return min(tokens, l.Used()), receipt
@@ -252,7 +258,7 @@ func (l *Level) Clear() { l.Load(State{}, l.limit, l.Now) }
 // Change puts l under another limit.
 func (l *Level) Change(limit *Rate) { l.Load(l.State(), limit, l.Now) }
 
-// Advance moves l on to when a timer of d nanoseconds fires.
+// Advance moves l forward by d nanoseconds, as a timer measures them; see [Time.After].
 func (l *Level) Advance(d int64) {
 	drawnAt := l.Now.Mono - l.into
 	if l.Load(l.State(), l.limit, l.Now.After(d)); l.limit.Kind == Sliding {
@@ -260,8 +266,8 @@ func (l *Level) Advance(d int64) {
 	}
 }
 
-// InWindowOf reports whether a draw that passed the given time ago counted in the
-// window that l is in. Without fixed windows that is always so.
+// InWindowOf reports whether a draw that passed the given time ago was counted in the window that l
+// is in. It is always true for a limit that has no fixed windows.
 func (l *Level) InWindowOf(ago int64) bool {
 	if c := l.limit.Calendar; c != nil {
 		start, _ := c.Window(l.start + l.into)

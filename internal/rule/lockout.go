@@ -1,12 +1,13 @@
 package rule
 
-// This file is the rule of lockouts. A key's lock is kept apart from its count.
+// This file has the arithmetic for lockouts. A key's penalty is stored apart from its count.
 
-// A Lockout says for how long a key is locked: First after one breach, and twice as long
-// after each further one, up to Longest. Make one with [NewLockout].
+// A Lockout says for how long a key is locked out: for First after one breach, and twice as long
+// after each further breach, up to Longest. A breach is a call that is refused because the key has
+// run out. Make a Lockout with [NewLockout].
 type Lockout struct {
 	First, Longest int64
-	rate           Rate // that its states refer to
+	rate           Rate // marks the states that hold its penalties
 }
 
 // NewLockout returns the lockout of those durations.
@@ -14,18 +15,18 @@ func NewLockout(first, longest int64) *Lockout {
 	return &Lockout{first, longest, Rate{Kind: penalty, Period: longest}}
 }
 
-// A Lock is what is remembered of a key's breaches. A key with none has a nil *Lock.
-// A Lock does not change once made.
+// A Penalty records a key's breaches, and when its last lockout ends. It is nil for a key with no
+// breaches. A Penalty does not change once made.
 type Penalty struct {
-	Until    int64 // when the last lockout ends, on Mono
+	Until    int64 // when the last lockout ends, on the Mono clock
 	Breaches int64
-	Fresh    bool // the call at hand has made the last breach
+	Fresh    bool // the current call made the last breach, so the penalty must be saved
 }
 
 // maxBreaches is enough to double any First up to any Longest.
 const maxBreaches = 63
 
-// Wait returns how long the key stays locked, or 0.
+// Wait returns how long the key stays locked out, or 0.
 func (k *Penalty) Wait(now Time) int64 {
 	if k == nil || k.Until <= now.Mono {
 		return 0
@@ -33,7 +34,7 @@ func (k *Penalty) Wait(now Time) int64 {
 	return k.Until - now.Mono + now.Lag
 }
 
-// IsFresh reports whether the call at hand has locked the key.
+// IsFresh reports whether the current call has locked the key out.
 func (k *Penalty) IsFresh() bool { return k != nil && k.Fresh }
 
 // Shift returns k on a clock whose Mono is ahead by d.
@@ -44,7 +45,7 @@ func (k *Penalty) Shift(d int64) *Penalty {
 	return &Penalty{k.Until + d, k.Breaches, k.Fresh}
 }
 
-// Stricter returns the lock that ends last of k and other, with the most breaches of the two.
+// Stricter combines two penalties into one with the later end and the higher count of breaches.
 func (k *Penalty) Stricter(other *Penalty) *Penalty {
 	switch {
 	case k == nil:
@@ -55,7 +56,7 @@ func (k *Penalty) Stricter(other *Penalty) *Penalty {
 	return &Penalty{Until: max(k.Until, other.Until), Breaches: max(k.Breaches, other.Breaches)}
 }
 
-// Breach returns the lock of a key that was not locked, after one more breach.
+// Breach returns the penalty after one more breach, for a key that is not locked out now.
 func (o *Lockout) Breach(before *Penalty, now Time) *Penalty {
 	var breaches int64
 	if before != nil {
@@ -68,7 +69,8 @@ func (o *Lockout) Breach(before *Penalty, now Time) *Penalty {
 	return &Penalty{Until: now.Mono + lasts, Breaches: breaches + 1, Fresh: true}
 }
 
-// State returns k as a table keeps it. It is full when its breaches are forgotten.
+// State returns k in the form that a table stores. The state becomes full, and so may be dropped,
+// when the breaches are forgotten, which is Longest after the lockout ends.
 func (o *Lockout) State(k *Penalty) State {
 	if k == nil {
 		return State{Rate: &o.rate}
@@ -76,7 +78,7 @@ func (o *Lockout) State(k *Penalty) State {
 	return State{Full: k.Until + o.Longest, Slack: k.Breaches, Rate: &o.rate}
 }
 
-// Lock is the inverse of State. It returns nil if the breaches are forgotten by now.
+// Penalty is the inverse of State. It returns nil if the breaches are forgotten by now.
 func (o *Lockout) Penalty(s State, now Time) *Penalty {
 	if s.Slack == 0 || s.Full <= now.Mono {
 		return nil

@@ -6,13 +6,13 @@ import (
 	"sync/atomic"
 )
 
-// A Lot is tokens that come back together, at a time on their limit's clock.
+// A Lot is a number of tokens that come back together at Until, a time on their limit's clock.
 type Lot struct{ Until, Tokens int64 }
 
-// Lots is a list of lots, the earliest first. The zero Lots is the only empty one.
+// Lots is a list of lots, the earliest first. An empty list is always the zero Lots.
 //
-// A list never changes, so copies of a [Level] can share it. It is a part of a log, in which
-// the list that follows from it can often go on without a copy.
+// A list never changes, so copies of a [Level] can share it. It is a range of an append-only log,
+// so that adding a lot seldom needs a copy.
 type Lots struct {
 	log      *lotLog
 	from, to int32
@@ -21,8 +21,8 @@ type Lots struct {
 // A lotLog holds lots, each as its time in 8 bytes and its tokens as a uvarint.
 type lotLog struct {
 	bytes []byte
-	end   atomic.Int32 // of what has been written; whoever moves it may write the bytes that it passes
-	few   [4 * minLotSize]byte
+	end   atomic.Int32         // the end of what has been written; whoever advances it may write the bytes in between
+	few   [4 * minLotSize]byte // backs bytes while the log is short, to save an allocation
 }
 
 // The fewest and the most bytes that a lot takes.
@@ -40,7 +40,7 @@ func (all Lots) bytes() []byte {
 	return all.log.bytes[all.from:all.to]
 }
 
-// cut returns the first lot of a list that is not empty, and the rest.
+// cut returns the first lot and the rest of the list, which must not be empty.
 func (all Lots) cut() (lot Lot, rest Lots) {
 	b := all.bytes()
 	tokens, n := binary.Uvarint(b[8:])
@@ -58,7 +58,7 @@ func (all Lots) first() (lot Lot) {
 	return lot
 }
 
-// with returns all followed by lot, unless that has no tokens.
+// with returns the list with lot added at its end. It ignores a lot with no tokens.
 func (all Lots) with(lot Lot) Lots {
 	if lot.Tokens == 0 {
 		return all
@@ -77,7 +77,8 @@ func (all Lots) with(lot Lot) Lots {
 	return all
 }
 
-// lotsOf returns the list that has a copy of b, in a new log with room for at least spare bytes more.
+// lotsOf copies the encoded lots b into a new log with at least spare free bytes, and returns them
+// as a list.
 func lotsOf(b []byte, spare int32) Lots {
 	if len(b) == 0 {
 		return Lots{}

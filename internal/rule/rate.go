@@ -6,7 +6,7 @@ const (
 	// Year is 365.25 days, in nanoseconds.
 	Year = 31_557_600_000_000_000
 
-	// MaxTokens is the most tokens that a key can owe, and stands for any larger cost.
+	// MaxTokens is the most tokens that a key can owe. A larger cost counts as this many.
 	MaxTokens = 1_000_000_000_000_000
 
 	// maxDebt is the longest that a key can take to fill. With MaxTokens it keeps
@@ -14,16 +14,16 @@ const (
 	maxDebt = 120 * Year
 )
 
-// A Kind says which rule a [Rate] follows.
+// A Kind says which arithmetic a [Rate] follows.
 type Kind uint8
 
 // The kinds. The first two are one family: a key can go from either to the other.
 const (
-	Even       Kind = iota // continuous refill, or fixed windows that are all as long
+	Even       Kind = iota // continuous refill, or fixed windows of equal length
 	ByCalendar             // see calendarlevel.go
 	Sliding                // see sliding.go
 	InFlight               // see inflight.go
-	penalty                // not a limit: the state of a [Lock]
+	penalty                // not a limit: it marks the state of a [Penalty]
 )
 
 // A Rate is a limit prepared for arithmetic: N tokens come back every D ticks, up
@@ -34,7 +34,7 @@ type Rate struct {
 	Window      bool  // each tick is a window of the wall clock
 	Kind        Kind
 
-	one, allButOne span    // the spans that a draw of one token needs
+	one, allButOne span    // the spans of 1 and of Burst-1 tokens, precomputed for the usual draw
 	deepest        int64   // the most ticks that a key can owe
 	perBurst       float64 // 1 / (Burst * D)
 
@@ -43,8 +43,9 @@ type Rate struct {
 	withoutCalendar *Rate     // see [Rate.Shared]
 }
 
-// NewRate returns the rate of count tokens a period. Count and burst are at most
-// 10^12, and period is a multiple of resolution. A count of 0 holds nothing.
+// NewRate returns the rate of count tokens in each period, as fixed windows if window is set. Count
+// and burst are at most 10^12. Period is a multiple of resolution, the smallest unit of time that
+// the store counts in. A rate with a burst of 0 has no tokens to give.
 func NewRate(count, period, burst int64, window bool, resolution int64) Rate {
 	r := Rate{N: max(count, 1), D: 1, Burst: burst, Tick: period, Window: window}
 	if !window {
@@ -69,8 +70,8 @@ func GCD(a, b int64) int64 {
 // Refills reports whether r is of the family of continuous limits and windows.
 func (r *Rate) Refills() bool { return r.Kind <= ByCalendar }
 
-// FillTime returns how long an empty key takes to get all of its tokens back. It is next
-// to nothing for calls in flight.
+// FillTime returns how long an empty key takes to become full. For calls in flight, which do not
+// refill, it is a nanosecond.
 func (r *Rate) FillTime() int64 {
 	if !r.Refills() {
 		return r.Period
@@ -89,7 +90,8 @@ func (r *Rate) MaxHold() int64 {
 	return max(r.deepest-r.span(r.Burst, 0).ticks-1, 0) * r.tickTime()
 }
 
-// tickTime returns about how long a tick really is.
+// tickTime returns about how long a tick lasts in real time, which under a calendar is less than
+// Tick.
 func (r *Rate) tickTime() int64 {
 	if r.Kind == ByCalendar {
 		return r.Period
@@ -108,7 +110,8 @@ func (r *Rate) time(now Time) int64 {
 	return now.Steady - now.Skew
 }
 
-// clock returns now on the clock that r runs on, and how long ago the current tick began. It is not for a calendar.
+// clock returns now on the clock that r runs on, and how long ago the current tick began. r must
+// not be a calendar's rate.
 func (r *Rate) clock(now *Time) (t, into int64) {
 	if r.Tick == 1 {
 		return now.Mono, 0
@@ -123,7 +126,8 @@ func (r *Rate) clock(now *Time) (t, into int64) {
 	return t, into
 }
 
-// Outranks reports whether r refills in the same way as o, and is faster, or as fast with a larger burst.
+// Outranks reports whether r is an Even rate with the same tick as o, and is either faster, or as
+// fast with a larger burst.
 func (r *Rate) Outranks(o *Rate) bool {
 	return r.Kind == Even && r.Tick == o.Tick && (r.fasterThan(o) || !o.fasterThan(r) && r.Burst > o.Burst)
 }

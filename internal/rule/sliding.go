@@ -6,20 +6,29 @@ import (
 	"slices"
 )
 
-// This file is the rule of a sliding window: each token comes back one period after it was taken.
+// This file has the arithmetic for a sliding window, in which each token comes back one period
+// after it was taken.
 //
-// A key is a list of lots. Its State has the time of the last in Full, the tokens of all in
-// Slack, and the others in Lots. So a draw that joins the last lot changes only two numbers.
-// A Level has the same in start, used.ticks and lots, and in into the time since its draw.
+// A key is a list of lots. The last lot is kept apart, so that a draw which joins it changes only
+// two numbers. The fields of a State and a Level are reused like this:
+//
+//	                               State   Level
+//	when the last lot comes back   Full    start
+//	the tokens of all the lots     Slack   used.ticks
+//	the lots before the last       Lots    lots
+//	the time since the draw                into
 
 const (
-	// exactUpTo is the largest count at which draws share a lot only if they come at the same instant.
+	// exactUpTo is the largest count that is tracked exactly: draws share a lot only if they come
+	// at the same instant.
 	exactUpTo = 64
 
-	// Above that count a period is cut into slices, and the draws of a slice come back with its last.
+	// Above that count, a period is cut into this many slices. The draws of one slice share a lot,
+	// which comes back when the last of them would.
 	slicesPerPeriod = 50
 
-	// maxSliding is the most tokens that a key records, which is what a table has room for. It is above any count.
+	// maxSliding is the most tokens that a key records. It is what fits in a table's slot, and is
+	// above any limit's count.
 	maxSliding = 1<<40 - 1
 )
 
@@ -41,7 +50,7 @@ func (l *Level) sameLot(a, b int64) bool {
 	return start <= b && b < start+slice
 }
 
-// loadSliding is the second half of Load.
+// loadSliding finishes Load for a sliding window. It drops the lots that have come back.
 func (l *Level) loadSliding(s State) {
 	if s.Full <= l.Now.Mono {
 		return
@@ -91,7 +100,8 @@ func (l *Level) setLots(list []Lot) {
 	l.start, l.used.ticks, l.lots = s.Full, s.Slack, s.Lots
 }
 
-// backAt returns when the first n tokens in use are back. n is from 1 to what is in use.
+// backAt returns when n of the tokens in use will have come back. n is at least 1, and at most the
+// tokens in use.
 func (l *Level) backAt(n int64) int64 {
 	for rest := l.lots; !rest.IsEmpty(); {
 		var lot Lot
@@ -103,7 +113,8 @@ func (l *Level) backAt(n int64) int64 {
 	return l.start
 }
 
-// slidingWait is Wait. A token that is not in use yet is taken when the one a burst before it comes back.
+// slidingWait is Wait for a sliding window. For more tokens than the burst, each further burst of
+// them waits one more period.
 func (l *Level) slidingWait(tokens int64) int64 {
 	r := l.limit
 	needed := l.used.ticks + tokens - r.Burst // tokens that must come back
@@ -141,9 +152,9 @@ func (l *Level) TakeLot(lot Lot) {
 	}
 }
 
-// lastLot returns the last lot of a sliding window that has tokens in use, and the number of its lots.
+// lastLot returns the last lot and the number of lots. The window must have tokens in use.
 func (l *Level) lastLot() (last Lot, count int64) {
-	// No list has more bytes for each token than one of single tokens, so its length gives such a list away.
+	// A shortcut for the usual case. The list has this size only if every lot is a single token.
 	if int64(l.lots.size()) == minLotSize*(l.used.ticks-1) {
 		return Lot{l.start, 1}, l.used.ticks
 	}
@@ -156,13 +167,15 @@ func (l *Level) lastLot() (last Lot, count int64) {
 	return last, count
 }
 
-// insert is TakeLot for what is rare: a debt, a changed limit, or use from an outage.
+// insert is the slow path of TakeLot, for a debt, a changed limit, or tokens used in an outage. It
+// merges lots as needed to keep the list short.
 func (l *Level) insert(lot Lot) {
 	list := l.AppendLots(make([]Lot, 0, exactUpTo+2))
 	at, _ := slices.BinarySearchFunc(list, lot, func(a, b Lot) int { return cmp.Compare(a.Until, b.Until) })
 	list = slices.Insert(list, at, lot)
 
-	// The tokens beyond maxSliding are the first to come back, and no call can pass until later ones have.
+	// Drop the earliest tokens beyond maxSliding. That lets no call pass sooner, because later
+	// tokens must come back first anyway.
 	for i, excess := 0, l.used.ticks+lot.Tokens-maxSliding; excess > 0; i++ {
 		dropped := min(excess, list[i].Tokens)
 		list[i].Tokens, excess = list[i].Tokens-dropped, excess-dropped
@@ -177,9 +190,9 @@ func (l *Level) insert(lot Lot) {
 	l.setLots(list)
 }
 
-// leastHarmedByJoining returns the index of the lot that is to join the next if list is too long. That
-// is the one whose neighbours are closest. Under an exact limit, the lots that hold the latest
-// tokens up to its count keep their times.
+// leastHarmedByJoining returns the index of the lot to merge into the next one if list is too long.
+// It picks the lot whose neighbours are closest in time. Under a limit that is tracked exactly, it
+// spares the lots that hold the latest count of tokens.
 func (l *Level) leastHarmedByJoining(list []Lot) (index int) {
 	loose := len(list) - 1
 	for kept := int64(0); l.limit.Burst <= exactUpTo && loose > 0 && kept < l.limit.Burst; loose-- {
@@ -193,8 +206,8 @@ func (l *Level) leastHarmedByJoining(list []Lot) (index int) {
 	return index
 }
 
-// refundSliding gives back tokens that were to come back at until. After an outage, or a change
-// of limit, their lot may have another time. They then come from the lots that are nearest to it.
+// refundSliding gives back tokens that were due back at until. After an outage or a change of limit
+// there may be no lot with that time, so it takes them from the nearest lots.
 func (l *Level) refundSliding(tokens, until int64) {
 	list := l.AppendLots(make([]Lot, 0, exactUpTo+2))
 	distance := func(lot Lot) int64 {

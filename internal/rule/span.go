@@ -2,9 +2,9 @@ package rule
 
 import "math/bits"
 
-// A span is a number of tokens, written as the ticks that they take to come back at
-// some rate. It stands for exactly ticks - slack/N, where slack is below the rate's N.
-// Spans add and compare without a division.
+// A span is a number of tokens, expressed as the ticks that they take to come back at some rate.
+// Its exact value is ticks - slack/N, where slack is at least 0 and below the rate's N. Spans can
+// be added and compared without a division.
 type span struct{ ticks, slack int64 }
 
 // over returns how many ticks must pass until s is no more than limit. The result

@@ -7,16 +7,16 @@ type State struct {
 	Full  int64 // when all of the key's tokens are back, on Rate's clock
 	Slack int64 // Full was rounded up by Slack/N of a tick
 
-	// Rate is the rate at which the tokens come back. Next is set only while the key
-	// has used more than the burst of a lowered limit: the excess then comes back at
-	// the old Rate, and Next takes over when it has.
+	// Rate is the rate at which the tokens come back. Next is set only while the key has more in
+	// use than the burst of a limit that was lowered. The excess comes back at the old Rate, and
+	// then Next takes over. That moment is the handover.
 	Rate, Next *Rate
 
 	// Lots are tokens that come back at times of their own, in a sliding window or under a calendar.
 	Lots Lots
 }
 
-// Equal reports whether s and o say the same. Unlike ==, it looks at what their lots are.
+// Equal reports whether s and o are the same state. Unlike ==, it compares lots by their contents.
 func (s State) Equal(o State) bool {
 	same := bytes.Equal(s.Lots.bytes(), o.Lots.bytes())
 	s.Lots = o.Lots
@@ -34,7 +34,7 @@ func (s State) Limit() *Rate {
 // used returns the tokens in use at t, a time on the clock of s.Rate.
 func (s State) used(t int64) span { return s.Rate.used(s.Full-t, s.Slack) }
 
-// used returns the tokens in use of a key that is full in the given time.
+// used returns the tokens in use for a key that will be full after fullIn.
 func (r *Rate) used(fullIn, slack int64) span {
 	if fullIn <= 0 {
 		return span{}
@@ -45,7 +45,7 @@ func (r *Rate) used(fullIn, slack int64) span {
 	return span{fullIn, slack}
 }
 
-// handover returns how long from now Next takes over, and the state from then on.
+// handover returns the time until Next takes over, and the state from then on.
 func (s State) handover(now Time) (in int64, next State) {
 	ticks := -span{0, s.Slack}.over(s.Rate.span(s.Next.Burst, 0)) // still in use at the handover
 	in = s.Full - s.Rate.time(now) - ticks*s.Rate.Tick
@@ -70,8 +70,8 @@ func (s State) IsFull(now Time) bool {
 	return s.Full <= s.Rate.time(now)
 }
 
-// Share returns the share of its burst that a key has used, plus 1 if it has no
-// token left. It is approximate, and serves only to choose which keys to forget.
+// UsedFraction returns the fraction of its burst that a key has in use, plus 1 if it has no token
+// left. It is approximate, and serves only to choose which keys to forget.
 func (s State) UsedFraction(now Time) float64 {
 	if s.Next != nil {
 		if s = s.current(now); s.Next != nil {
@@ -89,7 +89,7 @@ func (s State) UsedFraction(now Time) float64 {
 		var l Level
 		l.Load(s, r, now)
 		used = l.used
-	case penalty: // those that are locked now are forgotten last
+	case penalty: // keys that are locked out now are forgotten last
 		if s.Full-r.Period > t {
 			return 2
 		}
@@ -103,7 +103,8 @@ func (s State) UsedFraction(now Time) float64 {
 	return fraction
 }
 
-// Shift returns s on a clock whose Mono is ahead by d. Fixed windows do not run on Mono.
+// Shift returns s on a clock whose Mono is ahead by d. It leaves fixed windows as they are, because
+// they do not run on Mono.
 func (s State) Shift(d int64) State {
 	switch r := s.Rate; {
 	case r.Kind == Sliding:

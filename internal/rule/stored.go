@@ -6,9 +6,9 @@ import (
 	"time"
 )
 
-// This file is format v1 of a key in a shared store. docs/internals/stored-format.md lays it out.
+// This file encodes a count for a shared store, in format v1. See docs/internals/stored-format.md.
 
-// Micro is the step of time in a shared store.
+// Micro is the smallest unit of time in a shared store.
 const Micro = int64(time.Microsecond)
 
 // The sizes of the parts of a stored value, in bytes.
@@ -23,19 +23,21 @@ type Record struct {
 	State State // the zero State if the store holds nothing valid
 	Loans Loans
 
-	// Now is the time for this key. It stands still while the store's clock is behind the last write.
+	// Now is the time to decide this key at. While the store's clock is behind the key's last
+	// write, it stays at the time of that write.
 	Now Time
 
-	// Stale says that the record is no longer what is stored, as when the clock has stepped
-	// far back and State has been moved to the new time.
+	// Stale says that the record must be written even if the call changes nothing, because the
+	// clock has stepped far back and State has been moved to match.
 	Stale bool
 }
 
 // StoreTime returns the time of a store whose clock shows the given Unix time.
 func StoreTime(clock int64) Time { return Time{Mono: clock, Steady: clock} }
 
-// follow sets r.Now for a value that was written at the given time. If the store's clock has
-// stepped far back since, it returns by how much the value's times must move back.
+// allowForClockJump handles a value whose time of writing is ahead of the store's clock. Up to
+// MaxLag, it stops r.Now at that time. Beyond that it marks r as stale, and returns how far the
+// caller must move the value's times back.
 func (r *Record) allowForClockJump(written int64) (back int64) {
 	if back = written - r.Now.Mono; back > MaxLag {
 		r.Stale = true
@@ -47,8 +49,9 @@ func (r *Record) allowForClockJump(written int64) (back int64) {
 	return 0
 }
 
-// Decode reads a stored value when the store's clock shows the given Unix time. Any of its
-// rates that equals limit is the one that limit's own states have. A value that is not valid counts as none.
+// Decode reads a stored value when the store's clock shows the given Unix time. An invalid value
+// counts as none. If a stored rate equals limit, the state gets the pointer limit.Shared(), so that
+// callers can compare rates with ==.
 func Decode(value []byte, limit *Rate, clock int64) Record {
 	if limit.Kind == Sliding {
 		return decodeSliding(value, limit, clock)
@@ -119,7 +122,7 @@ func Encode(l *Level, loans Loans) ([]byte, time.Duration) {
 	}
 	s := l.State()
 	b := s.Rate.Append(AppendNumbers(make([]byte, 0, PlainSize), s.Full/Micro, s.Slack, l.Now.Mono/Micro))
-	if lot := s.Lots.first(); lot.Tokens > 0 { // it takes the room of the loans, with a second that is yet to come
+	if lot := s.Lots.first(); lot.Tokens > 0 { // store a carried lot in the fields of the loans; a second in the future tells the two apart
 		loans = Loans{Second: lot.Until/second + 1, Lent: lot.Tokens, Before: lot.Until % second / Micro}
 	}
 	if loans.Open() > 0 {
@@ -136,11 +139,11 @@ func keepFor(d int64) time.Duration {
 	return (time.Duration(d) + 2*time.Second - 1).Truncate(time.Second)
 }
 
-// Append appends r as a stored value has it.
+// Append appends r in the stored format.
 func (r *Rate) Append(b []byte) []byte { return AppendNumbers(b, r.N, r.D, r.Tick/Micro, r.Burst) }
 
-// AppendSpan appends the microseconds that tokens take to come back, and their slack. With
-// these a store can add and compare tokens without knowing the rule.
+// AppendSpan appends the microseconds that tokens take to come back, and their slack. With these
+// two numbers Redis's script can add and compare tokens without knowing the rate's arithmetic.
 func (r *Rate) AppendSpan(b []byte, tokens int64) []byte {
 	s := r.span(tokens, 0)
 	return AppendNumbers(b, s.ticks*r.Tick/Micro, s.slack)
@@ -157,14 +160,15 @@ func AppendNumbers(b []byte, numbers ...int64) []byte {
 // Number returns the first number in b, as [AppendNumbers] wrote it.
 func Number(b []byte) int64 { return int64(math.Float64frombits(binary.LittleEndian.Uint64(b))) }
 
-// Loans are the tokens that servers have drawn ahead from a key and may not have spent. They
-// are booked by the Unix second in which they were lent, and written off when the next one ends.
+// Loans counts the tokens that servers have borrowed from a key and may not have spent yet. Lent
+// were borrowed during the Unix second Second, and Before during the second before it. Older loans
+// are no longer counted.
 type Loans struct{ Second, Lent, Before int64 }
 
 // Open returns how many tokens are on loan.
 func (l Loans) Open() int64 { return l.Lent + l.Before }
 
-// At returns l at the given Unix time.
+// At returns l at the given Unix time, without the loans that are too old by then.
 func (l Loans) At(now int64) Loans {
 	switch now /= second; now {
 	case l.Second:
@@ -176,7 +180,7 @@ func (l Loans) At(now int64) Loans {
 	}
 }
 
-// Settle takes a loan that was made at the given Unix time off the books, if it is still on them.
+// Remove takes out a loan that was made at the given Unix time, if it is still counted.
 func (l *Loans) Remove(madeAt, tokens int64) {
 	switch madeAt / second {
 	case l.Second:

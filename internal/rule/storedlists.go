@@ -6,13 +6,14 @@ import (
 	"time"
 )
 
-// This file is the stored form of sliding windows, places and locks. Each starts with a version
-// and a Unix time. Times are in microseconds. docs/internals/stored-format.md lays them out.
+// This file encodes sliding windows, leases and penalties for a shared store. Each value starts
+// with a head: a version and a Unix time. Times are in microseconds. See
+// docs/internals/stored-format.md.
 
 const (
 	listVersion = 1
 	headSize    = 9
-	latest      = 9e15 // time that a value may have
+	latest      = 9e15 // the latest time that a valid value has
 )
 
 func appendHead(b []byte, t int64) []byte {
@@ -67,8 +68,9 @@ func encodeSliding(l *Level) []byte {
 	return b
 }
 
-// DecodePenalty reads a stored lock at the time now of its key's count. It returns nil if there is none, or it is
-// forgotten. stale says that the lock has been moved, because the store's clock has stepped far back.
+// DecodePenalty reads a stored penalty. now is the time at which the key's count is decided. It
+// returns nil if there is no penalty, or if it is forgotten by now. stale says that the store's
+// clock has stepped far back, so the penalty has been moved to match and must be written again.
 func (o *Lockout) DecodePenalty(value []byte, now Time) (_ *Penalty, stale bool) {
 	written, rest, ok := cutHead(value)
 	lasts, rest, lastsOK := cutNumber(rest, 2*Year/Micro)
@@ -92,7 +94,8 @@ func (o *Lockout) EncodePenalty(k *Penalty, now Time) ([]byte, time.Duration) {
 	return binary.AppendUvarint(b, uint64(k.Breaches)), keepFor(max(k.Until+o.Longest-now.Mono, 0) + now.Lag)
 }
 
-// A Lease is the places that one call holds, or waits for, in a shared store.
+// A Lease records in a shared store the places that one call occupies or waits for. It expires
+// unless its server renews it.
 type Lease struct {
 	Claim  int64 // see [ClaimReceipt]
 	Places int64 // negative while the call waits for them
@@ -101,14 +104,15 @@ type Lease struct {
 
 const leaseSize = 24
 
-// LeaseLife is how long a lease lasts from its renewal, and so the longest that a dead server keeps its places.
+// LeaseLife is how long a lease lasts after each renewal. It is therefore the longest that a dead
+// server keeps its places.
 const LeaseLife = int64(25 * time.Second)
 
-// Leases are a key in flight, as a shared store holds it.
+// Leases are all the leases on one key, as a shared store holds them.
 type Leases struct {
 	List    []Lease // in order of arrival
 	ResetAt int64   // the last reset, which ended all the leases before it
-	Changed bool    // since they were decoded, other than by the end of a lease
+	Changed bool    // they must be written; a lease that merely expired does not set this
 }
 
 // DecodeLeases reads a stored value when the store's clock shows now, and leaves out the
@@ -150,7 +154,8 @@ func (all *Leases) Encode(now int64) ([]byte, time.Duration) {
 	return b, keepFor(last - now)
 }
 
-// Count returns the places that are taken, and those that other calls have waited for since before claim did.
+// Count returns the places that other calls occupy, and the places that calls ahead of claim are
+// waiting for.
 func (all *Leases) Count(claim int64) (taken, awaited int64) {
 	ahead := true
 	for _, lease := range all.List {
@@ -178,7 +183,8 @@ func (all *Leases) index(claim int64) int {
 	return slices.IndexFunc(all.List, func(lease Lease) bool { return lease.Claim == claim })
 }
 
-// Set adds a lease, or replaces the one with its claim. One with no places is removed.
+// Set adds a lease, or replaces the one that has the same claim. Setting a lease with no places
+// removes it.
 func (all *Leases) Set(lease Lease) {
 	switch at := all.index(lease.Claim); {
 	case at < 0 && lease.Places == 0:

@@ -15,10 +15,8 @@ const (
 	shardKeys = 4400
 )
 
-// Locks guard all the tables of one limiter. A key's hash chooses its lock, whichever
-// table it is in, so a chain that draws for one key from several buckets takes one lock.
-//
-// The part of a table that one lock guards is a stripe.
+// Locks guard all the tables of one limiter. A key's hash chooses its lock, whichever table it is
+// in. So a chain that draws for one key from several buckets takes only one lock.
 type Locks struct {
 	stripes []stripeLock
 	maxKeys int
@@ -27,7 +25,7 @@ type Locks struct {
 
 type stripeLock struct {
 	mu   sync.Mutex
-	last int64    // the latest Mono that a call has used under this lock
+	last int64    // the latest time, on the Mono clock, of any call under this lock
 	_    [48]byte // gives each lock a cache line
 }
 
@@ -55,12 +53,13 @@ func (l *Locks) Index(hash uint64) int { return int(l.shardOf(hash) % maxStripes
 // Of returns the lock of the key with this hash.
 func (l *Locks) Of(hash uint64) Stripes { return 1 << (l.shardOf(hash) % maxStripes) }
 
-// shardOf leaves out the hash's lowest bit, which a slot uses to say that it is taken.
+// shardOf returns the number of a key's shard. It ignores the hash's lowest bit, which a slot sets
+// to show that it is in use.
 func (l *Locks) shardOf(hash uint64) uint { return uint(hash>>1) & uint(l.shards-1) }
 
-// Lock takes the locks in set, always in the same order. If another call read the clock
-// after this one but came first, Lock moves now on to that call's time, because a key
-// must never see time run backwards.
+// Lock takes the locks in set, always in the same order. Another call may have read the clock later
+// than this one and still got the lock first. Lock then moves now forward to that call's time,
+// because a key must never see time run backwards.
 func (l *Locks) Lock(set Stripes, now *rule.Time) {
 	for ; set != 0; set &= set - 1 {
 		s := &l.stripes[bits.TrailingZeros64(uint64(set))]

@@ -10,18 +10,18 @@ import (
 const (
 	minSlots = 2
 
-	// sampleSize is how many slots or keys stand for a whole shard. Slots are in the
-	// order of their hashes, so the first are a fair sample.
+	// sampleSize is how many slots or keys are sampled to judge a whole shard. Slots are in the
+	// order of their hashes, so the first ones are a fair sample.
 	sampleSize = 64
 
-	// A rank orders keys for forgetting. Keys up to rankFull have all of their tokens
-	// back, and keys above rankEmpty have none left.
+	// Keys are forgotten in order of rank, lowest first. A key that ranks up to rankFull is full,
+	// and one that ranks above rankEmpty has no token left.
 	rankFull  = uint64(math.MaxUint32)
 	rankEmpty = uint64(0x3f800000)<<32 - 1 // the bits of float32(1)
 )
 
-// makeRoom frees the slots of keys whose tokens are all back, and grows s if that is
-// not enough. At its bound it forgets the keys that have used least, and returns how many.
+// makeRoom frees the slots of full keys, and grows s if that is not enough. If s may not grow,
+// makeRoom forgets the keys that have used least, and returns how many.
 func (s *shard) makeRoom(now rule.Time) (forgotten int) {
 	live := s.live(s.slots, now)
 	if live < int(s.max-s.max/16) {
@@ -37,7 +37,7 @@ func (s *shard) makeRoom(now rule.Time) (forgotten int) {
 	return live - int(s.count)
 }
 
-// tidy shrinks s if most of its keys have their tokens back.
+// tidy shrinks s if most of its keys are full.
 func (s *shard) tidy(now rule.Time) {
 	if len(s.slots) <= 8 || s.live(s.slots[:min(len(s.slots), sampleSize)], now) > sampleSize/4 {
 		return
@@ -48,8 +48,8 @@ func (s *shard) tidy(now rule.Time) {
 	}
 }
 
-// size returns the slots for live keys to grow in. Small shards get more room,
-// which costs little and makes a second probe rare.
+// size returns how many slots to allocate for the given number of live keys. Small shards get more
+// spare slots, which costs little and makes a second probe rare.
 func size(live int) int { return max(2*live+min(2*live, 256), minSlots) }
 
 // live returns how many of the keys in slots have tokens in use.
@@ -63,15 +63,15 @@ func (s *shard) live(slots []slot, now rule.Time) int {
 	return n
 }
 
-// rank returns a key's place in the order of forgetting. Equal keys are ranked at
-// random: forgetting them in slot order would leave the rest in one long cluster.
+// rank returns a key's position in the order of forgetting. Ties are broken at random, because
+// forgetting keys in slot order would leave the rest in one long cluster.
 func (s *shard) rank(sl *slot, now rule.Time) uint64 {
 	fraction := math.Float32bits(float32(s.state(sl).UsedFraction(now)))
 	return uint64(fraction)<<32 | sl.hash*(s.rebuilds*0x9e3779b97f4a7c15|1)>>32
 }
 
-// fullestQuarter returns the rank that about a quarter of the live keys, and at
-// least one, do not exceed.
+// fullestQuarter returns a rank to cut at, so that about a quarter of the live keys, and at least
+// one, are forgotten.
 func (s *shard) fullestQuarter(now rule.Time) uint64 {
 	sample := make([]uint64, 0, sampleSize)
 	for i := 0; i < len(s.slots) && len(sample) < cap(sample); i++ {
@@ -85,15 +85,15 @@ func (s *shard) fullestQuarter(now rule.Time) uint64 {
 	return sample[(len(sample)-1)/4]
 }
 
-// rebuild keeps the keys that rank above cut, in a number of slots that suits live keys.
-// It empties the old slots, which is how a [Cursor] learns that its key has moved.
+// rebuild keeps only the keys that rank above cut, and resizes s to suit the given number of live
+// keys. It empties the old slots, which is how Save sees that a [Cursor] is out of date.
 func (s *shard) rebuild(live int, cut uint64, now rule.Time) {
 	old := s.slots
 	if n := min(size(live), int(s.max)*10/7+2); n > len(old) || n < len(old)/2 {
 		s.slots = make([]slot, n)
 	}
-	// Going round from an empty slot, a key can only move back to a slot that has
-	// been visited, so this also works in place.
+	// The loop starts at an empty slot and wraps around. A key can then only move back to a slot
+	// that has been visited, so this also works when the slots are reused.
 	start := slices.IndexFunc(old, func(sl slot) bool { return sl.hash == 0 })
 	s.count = 0
 	for _, part := range [][]slot{old[start:], old[:start]} {

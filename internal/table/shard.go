@@ -9,19 +9,21 @@ import (
 // A shard is a hash table with linear probing. At least one of its slots is empty.
 type shard struct {
 	slots      []slot
-	refs       []refs          // slots name these by index, so that they hold no pointer
-	index      map[refs]uint32 // of those with no lots, once there are too many to scan
+	refs       []refs          // slots refer to these by index, so that a slot holds no pointer
+	index      map[refs]uint32 // finds the refs that have no lots, once there are too many to scan
 	count, max int32           // of keys
 	rebuilds   uint64
 }
 
+// A slot holds the hash of one key and the numbers of its [rule.State].
 type slot struct {
 	hash   uint64 // 0 if the slot is empty, and otherwise odd
 	full   int64
-	packed uint64 // the slack, above an index into shard.refs
+	packed uint64 // State.Slack in the high bits, and an index into shard.refs in the low ones
 }
 
-// refs are the parts of a state that have pointers. Slots share those that have no lots.
+// refs are the parts of a state that hold pointers. Many slots can use the same refs, unless those
+// have lots.
 type refs struct {
 	rate, next *rule.Rate
 	lots       rule.Lots

@@ -1,8 +1,17 @@
-// Package table keeps the states of a bucket's keys in bounded memory.
+// Package table keeps the state of each key of a bucket, in bounded memory.
 //
-// It holds a 63-bit hash of each key, not the key, in open-addressed slots that
-// contain no pointers. The slots are divided into shards of a few thousand keys. No
-// goroutine runs: a call that finds its shard crowded rebuilds that shard alone.
+// A table stores a 63-bit hash of each key, not the key itself. Start reading at [Table.Load] and
+// [Table.Save], which the engine calls while it holds the key's lock from [Locks].
+//
+//   - A slot holds one key. It has no pointers, so the garbage collector need not scan it.
+//   - A shard is a small hash table of up to a few thousand keys.
+//   - A stripe is the shards that one lock guards.
+//   - A key is live while it has tokens in use. A key that is not live can be dropped without
+//     changing any decision.
+//   - Upkeep is the work that a call does after it has released its locks: it shrinks one shard,
+//     and reports keys that were forgotten.
+//
+// No goroutine runs in the background. A call that finds its shard crowded rebuilds that shard.
 package table
 
 import (
@@ -12,19 +21,20 @@ import (
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// tidyRound is the time in which calls look once at each shard, to see whether it can shrink.
+// tidyRound is how often each shard is checked, by some call, to see whether it can shrink.
 const tidyRound = int64(2 * time.Second)
 
-// An Owner hears of a table's upkeep. It is called with no lock held.
+// An Owner is told of a table's upkeep. Its methods are called with no lock held.
 type Owner interface {
 	// Forgot says that the table has forgotten keys to stay within its bound.
 	Forgot(keys int, now rule.Time)
 
-	// Tidied says that it was the turn of shard n, so that the owner can tidy up at the same pace.
+	// Tidied says that shard n has been tidied, so that the owner can tidy its own data at the same
+	// pace.
 	Tidied(n int, now rule.Time)
 }
 
-// A Table is the keys of one bucket. It allocates a shard when that gets its first key.
+// A Table holds the keys of one bucket. It allocates each shard when the shard gets its first key.
 type Table struct {
 	// These must be set before the first use.
 	Locks *Locks
@@ -38,11 +48,11 @@ type Table struct {
 	stripes [maxStripes]*[]*shard
 }
 
-// A Cursor remembers the slot in which Load found a key under its limit, so that
-// Save need not search again.
+// A Cursor remembers the slot in which Load found a key, so that Save need not search again. It is
+// zero unless the key was stored under the same limit.
 type Cursor struct{ slot *slot }
 
-// Load sets level to that of a key under limit. The caller holds the key's lock.
+// Load sets level to the key's level at now, under limit. The caller holds the key's lock.
 func (t *Table) Load(hash uint64, level *rule.Level, limit *rule.Rate, now *rule.Time) Cursor {
 	var state rule.State
 	if s := t.shard(t.Locks.shardOf(hash)); s != nil {
@@ -93,7 +103,8 @@ func (t *Table) Get(hash uint64) rule.State {
 	return rule.State{}
 }
 
-// Put stores the state of a key, whose lock the caller holds. A new key is left out if its state is full.
+// Put stores the state of a key, whose lock the caller holds. If full is set, Put does not add a
+// key that the table lacks.
 func (t *Table) Put(hash uint64, state rule.State, full bool, now *rule.Time) {
 	n := t.Locks.shardOf(hash)
 	s := t.shard(n)
@@ -150,8 +161,8 @@ func (t *Table) withShard(n uint, now rule.Time, f func(*shard, rule.Time)) {
 	}
 }
 
-// Upkeep reports the keys that were forgotten. It also tidies each shard in turn, so
-// that memory falls back whichever keys the calls are for.
+// Upkeep tells the owner of keys that were forgotten. It also tidies the next shard that is due, so
+// that memory is freed even in shards that get no calls. The caller holds no lock.
 func (t *Table) Upkeep(now rule.Time) {
 	// A table that has had few calls is up to a round behind, and catches up by one shard a call.
 	pause, before := max(tidyRound/int64(t.Locks.shards), 1), t.tidiedTo.Load()
