@@ -18,13 +18,14 @@ const (
 	// censusPause is how often a server that has calls reads the list of servers.
 	censusPause = 2 * time.Second
 
-	// secondLook is when it reads again after the list has changed, whether or not calls go
-	// on, so that servers which start together find each other.
+	// secondLook is how soon a server reads the list again after finding it changed, even if it has
+	// no calls. That way servers that start together find each other.
 	secondLook = 700 * time.Millisecond
 
-	// A server renews its entry every renewPause while it has calls. One that has had calls for
-	// all of busyLife drops the entries that are older, as those servers would have had some
-	// too. In a quiet fleet silence means little, so there an entry lasts for quietLife.
+	// A server renews its entry every renewPause while it has calls. A server that has had calls
+	// throughout busyLife drops entries older than that, because those servers would have had calls
+	// too if they were alive. In a quiet fleet an old entry proves little, so it lasts for
+	// quietLife.
 	renewPause, busyLife, quietLife = time.Minute, 5 * time.Minute, time.Hour
 
 	// The stored list is a version, and then an entry for each server: its ID and the Unix second
@@ -33,7 +34,8 @@ const (
 	entrySize     = 16 + len(filter{})
 )
 
-// A filter is a Bloom filter of buckets. A false match only makes a share smaller.
+// A filter is a Bloom filter of buckets. A false match counts one server too many, which only makes
+// the shares smaller.
 type filter [32]byte
 
 func filterOf(hash [32]byte) (f filter) {
@@ -50,10 +52,11 @@ func (f filter) with(other *filter) filter {
 	return f
 }
 
-// A census learns through the store how many servers have declared each bucket.
+// A census counts the servers that have declared each bucket, so that they can split its limit in
+// an outage. Each server enters itself in a list in the store, and reads the other entries.
 type census struct {
 	needed  atomic.Bool  // an outage would split some limit
-	askedAt atomic.Int64 // on Server.elapsed; 0 to ask at the next call
+	askedAt atomic.Int64 // when a read last began, on Server.elapsed; 0 to read at the next call
 
 	mu        sync.Mutex // held while the list is read; guards what follows
 	id        uint64
@@ -62,14 +65,16 @@ type census struct {
 	busySince time.Duration
 }
 
-// Expect is told of each limit that a bucket with the given mode may apply.
+// Expect must be called with each limit that a bucket with the given mode may apply. It turns the
+// census on if an outage would split that limit.
 func (s *Server) Expect(mode Mode, limit *rule.Rate) {
 	if mode.splits(limit) {
 		s.census.needed.Store(true)
 	}
 }
 
-// note is told of each call that goes to the store.
+// note is called for each call that goes to the store. It starts a read in the background if one is
+// due.
 func (c *census) note(s *Server, now time.Duration) {
 	last := c.askedAt.Load()
 	if c.needed.Load() && (last == 0 || now-time.Duration(last) >= censusPause) && c.askedAt.CompareAndSwap(last, int64(now)) {
@@ -77,6 +82,7 @@ func (c *census) note(s *Server, now time.Duration) {
 	}
 }
 
+// read renews this server's entry in the list, and updates each bucket's count of servers.
 func (c *census) read(s *Server) {
 	if !c.mu.TryLock() {
 		return
@@ -121,14 +127,15 @@ func (c *census) read(s *Server) {
 	c.servers = len(found)
 }
 
-// An enrolment is a server's part in the stored list.
+// An enrolment is what a server enters in the stored list.
 type enrolment struct {
 	id      uint64
 	buckets filter
-	life    time.Duration // of the other entries
+	life    time.Duration // the age at which it drops the entries of other servers
 }
 
-// enrol makes sure that the server is in the list, and returns the buckets of all that are.
+// enrol adds or renews the server's entry, and drops entries that are too old. It returns the
+// filter of every server in the list.
 func (e *enrolment) enrol(now int64, list link.Values) (servers []filter) {
 	le, stored := binary.LittleEndian, list.Get(0)
 	if len(stored)%entrySize != 1 || stored[0] != censusVersion {

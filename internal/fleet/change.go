@@ -15,7 +15,9 @@ func (c *call) Change(now int64, values link.Values) (keep func()) {
 	return func() { c.decided, c.sightings = steps, sightings }
 }
 
-// decide is Change, on a copy of the steps of c. It returns the keys that it found under another limit.
+// decide loads the levels of steps from values, has the engine decide them, and writes the changed
+// levels to values. steps are those of c, or a copy. It returns the keys that it found stored under
+// another limit.
 func (c *call) decide(steps []engine.Step, now int64, values link.Values) (sightings []sighting) {
 	records := slices.Grow(make([]rule.Record, 0, 3), len(steps))[:len(steps)] // mostly on the stack
 	load := func(i int) {
@@ -84,13 +86,14 @@ func (c *call) used(s *engine.Step) int64 {
 	return s.Taken
 }
 
-// isUnderAnother reports whether r has tokens in use under a limit that is not that of s.
+// isUnderAnother reports whether r has tokens in use under a different limit than that of s.
 func isUnderAnother(s *engine.Step, r *rule.Record) bool {
 	stored := r.State.Limit()
 	return stored != nil && stored != s.Limit.Shared() && !r.State.IsFull(r.Now)
 }
 
-// adopt replaces r with the record that its key had under another name, if that is under limit.
+// adopt replaces r with the record that was stored under the key's former name, if that record was
+// counted under the same limit.
 func adopt(r *rule.Record, former rule.Record, limit *rule.Rate) {
 	if former.State.Limit() == limit.Shared() {
 		*r = former
@@ -100,7 +103,7 @@ func adopt(r *rule.Record, former rule.Record, limit *rule.Rate) {
 // load sets the level of s from r.
 func (c *call) load(s *engine.Step, r *rule.Record) {
 	c.dropEndedUse(s, r.Now)
-	if c.background && isUnderAnother(s, r) && !c.raisesLimit(s, r) { // the key may have come under that limit since, and keeps it
+	if c.background && isUnderAnother(s, r) && !c.raisesLimit(s, r) { // the key's limit may have changed since the tokens were used, so leave it as it is
 		switch c.op {
 		case engine.Refund:
 			s.Cost, s.Receipt = min(s.Cost, s.Receipt.Covers(&s.Limit.Rate, r.Now)), rule.Unconditional
@@ -115,20 +118,22 @@ func (c *call) load(s *engine.Step, r *rule.Record) {
 	case c.loan.tokens == 0 && s.Limit.Bucket.Batched:
 		s.Lent = r.Loans.Open()
 	case c.loan.tokens > 0 && c.op == engine.Each && (r.Loans.Open()+c.loan.tokens > loanPool(&s.Limit.Rate) || !s.Level.State().Lots.IsEmpty()):
-		// A lot that a calendar carries is stored where the loans would be.
+		// The pool is used up, or a calendar's carried lot occupies the field that would record the
+		// loan.
 		s.Cost = 0
 	}
 }
 
-// raisesLimit reports whether s is a write-back under a faster limit than that of r. Under the slower
-// one, use that was within its own limit would become a debt that outlasts it.
+// raisesLimit reports whether s is a write-back under a faster limit than the stored one. The key
+// then takes on the faster limit. Under the slower one, tokens that were rightly admitted would
+// become a long debt.
 func (c *call) raisesLimit(s *engine.Step, r *rule.Record) bool {
 	stored := r.State.Limit()
 	tokens := max(s.Limit.Burst, stored.Burst, s.Limit.N, stored.N)
 	return c.op == engine.Charge && s.Limit.Span(tokens) < stored.Span(tokens)
 }
 
-// book returns the loans of a key after the decided step s.
+// book returns the key's loans after the decided step s has borrowed or returned tokens.
 func (c *call) book(s *engine.Step, loans rule.Loans) rule.Loans {
 	switch {
 	case c.loan.tokens == 0:

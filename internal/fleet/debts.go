@@ -11,43 +11,47 @@ import (
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// maxWriteBacks is the most keys whose debts a server records, at about 350 bytes each. It records as many refunds.
+// maxWriteBacks is the most keys that a server keeps a write-back for, at about 350 bytes each. It
+// is also the most refunds that it keeps.
 const maxWriteBacks = 100_000
 
-// debts are what a server has used of each key and the store has not been charged.
+// writeBacks records what this server has decided on its own and has yet to tell the store. This
+// file fills the record, and writeback_send.go sends it.
 type writeBacks struct {
-	count   atomic.Int64 // len(byKey) + len(paying)
+	count   atomic.Int64 // len(byKey) + len(sending)
 	planned atomic.Bool  // a timer will call sendWriteBacks
-	fullAt  atomic.Int64 // when every debt has refilled, on the store's clock
+	fullAt  atomic.Int64 // when all the recorded tokens have refilled, on the store's clock
 
-	// leftOutAt is the time of the last draw that was not written back because its fate was unknown.
+	// leftOutAt is the time of the last draw that was left out of a write-back, because it was too
+	// late to learn whether the store had already charged it.
 	leftOutAt atomic.Int64
 
 	mu       sync.Mutex
-	most     int
+	most     int // the bound on byKey, and on refunds
 	byKey    map[engine.ID]*writeBack
-	refunds  int                         // in byKey
-	sending  map[engine.ID]chan struct{} // closed once the store has answered
+	refunds  int                         // the number of refunds in byKey
+	sending  map[engine.ID]chan struct{} // those under way; closed once the store has answered
 	flushing bool                        // sendWriteBacks is running
 	again    bool                        // and must go through byKey once more
 }
 
-// A debt is what the store must yet hear of one key.
+// A writeBack is what the store has yet to be told about one key.
 type writeBack struct {
 	limit *engine.Limit
 	hash  uint64
 	key   storeKey
 
-	used    use   // in an outage
-	tokens  int64 // that refused calls were charged without a round trip
+	used    use   // what the fallback admitted
+	tokens  int64 // what remembered refusals charged to a bucket that counts refused calls
 	doubts  []doubtfulUse
 	refunds []refund
-	penalty *rule.Penalty // that the key got in an outage, on the store's clock
+	penalty *rule.Penalty // from a breach during an outage, on the store's clock
 }
 
-// A use is tokens that a server has admitted alone. They refill at the server's share of the
-// key's rate, and only once the tokens that were in use before them are back. Otherwise the
-// store and each server would all take off the same refill.
+// A use counts the tokens of one key that this server admitted during an outage, less what has
+// refilled since. They refill at the server's share of the key's rate, and only after the tokens
+// that were already in use have come back. Otherwise the store and every server would each deduct
+// the same refill.
 type use struct {
 	limit  *rule.Rate // nil until something is used
 	shares int64      // each token counts that many times in state
@@ -69,15 +73,16 @@ func (u *use) owed(now rule.Time) int64 {
 	return (level.Used() + u.shares - 1) / u.shares
 }
 
-// add adds the tokens that step has used, and returns when all are back. busyUntil is that of [storeKey].
+// add records tokens that step has used, and returns when all of u will have refilled. For
+// busyUntil, see [storeKey].
 func (u *use) add(tokens int64, step *engine.Step, shares, busyUntil int64, now rule.Time) (backAt int64) {
 	limit := &step.Limit.Rate
-	if u.limit != nil && limit.Kind == rule.Sliding { // whose lots keep their times under any limit
+	if u.limit != nil && limit.Kind == rule.Sliding { // a sliding window's lots keep their times under any limit
 		u.limit = limit
 	}
 	if u.limit != limit {
 		tokens += u.owed(now)
-		if *u = (use{limit: limit, shares: 1}); limit.Kind == rule.Even && !limit.Window { // the tokens of a window come back whatever else is in use
+		if *u = (use{limit: limit, shares: 1}); limit.Kind == rule.Even && !limit.Window { // a window's tokens come back whatever else is in use
 			u.shares, u.from = shares, busyUntil
 		}
 	}
@@ -93,12 +98,12 @@ func (u *use) add(tokens int64, step *engine.Step, shares, busyUntil int64, now 
 	return u.state.Full
 }
 
-// subtract takes off up to the given tokens of a draw, and returns the rest.
+// subtract refunds up to the given tokens of a draw from u, and returns how many it could not.
 func (u *use) subtract(tokens int64, draw rule.Receipt, now rule.Time) (rest int64) {
 	back := min(tokens, u.owed(now))
 	if back > 0 {
 		level, receipt := u.level(now), rule.Unconditional
-		if u.limit.Kind == rule.Sliding { // it says which lot the tokens are in
+		if u.limit.Kind == rule.Sliding { // the receipt says which lot the tokens are in
 			receipt.Until = draw.Until
 		}
 		level.Refund(back*u.shares, receipt)
@@ -107,14 +112,16 @@ func (u *use) subtract(tokens int64, draw rule.Receipt, now rule.Time) (rest int
 	return tokens - back
 }
 
-// A doubtfulUse was admitted in memory after the store had been sent it and gave no answer.
+// A doubtfulUse is a use that the store may have charged already: the calls were sent to it, got no
+// answer, and were then admitted by the fallback.
 type doubtfulUse struct {
 	use
 	doubt *link.Doubt
 	at    int64 // when the last of it was admitted
 }
 
-// A refund is one that the store has not been sent, or with a doubt may not have got.
+// A refund is one that has yet to reach the store. If it has a doubt, it was sent and got no
+// answer.
 type refund struct {
 	limit   *engine.Limit
 	tokens  int64
@@ -123,7 +130,8 @@ type refund struct {
 	doubt   *link.Doubt
 }
 
-// share returns the share of its key's burst that d stands for.
+// fraction returns the size of w as a fraction of its key's burst. The smallest write-backs are
+// dropped first.
 func (w *writeBack) fraction(now rule.Time) float64 {
 	tokens := w.tokens + w.used.owed(now)
 	for i := range w.doubts {
@@ -146,13 +154,14 @@ func (s *Server) storeTime() rule.Time {
 // Now returns the store's time in Unix nanoseconds, as far as it is known.
 func (s *Server) Now() int64 { return s.storeTime().Mono }
 
-// hasWriteBacks reports whether there may be any use that has not refilled.
+// hasWriteBacks reports whether any recorded tokens may not have refilled yet.
 func (s *Server) hasWriteBacks() bool {
 	return s.writeBacks.count.Load() > 0 && s.storeTime().Mono < s.writeBacks.fullAt.Load()
 }
 
-// edit calls change with the debt of the key of each step of c that concerns it. Change
-// reports false if the record had no room.
+// editWriteBacks calls change with the write-back of each step of c for which concerns is true,
+// creating the write-back if needed. change returns false if it had to drop something for lack of
+// room, which is then reported to the observer.
 func (s *Server) editWriteBacks(c *call, concerns func(*engine.Step) bool, change func(w *writeBack, i int, now rule.Time) bool) {
 	all, now := &s.writeBacks, s.storeTime()
 	forgotten := map[*engine.Bucket]int{}
@@ -187,10 +196,10 @@ func always(*engine.Step) bool { return true }
 
 func (all *writeBacks) recount() { all.count.Store(int64(len(all.byKey) + len(all.sending))) }
 
-// lastsUntil notes that some debt matters until the given time.
+// lastsUntil notes that some write-back matters until the given time.
 func (all *writeBacks) lastsUntil(at int64) { all.fullAt.Store(max(all.fullAt.Load(), at)) }
 
-// remove takes the debt of a key out of the record.
+// remove takes the write-back of a key out of the record, and returns it.
 func (all *writeBacks) remove(id engine.ID) *writeBack {
 	w := all.byKey[id]
 	all.refunds -= len(w.refunds)
@@ -198,7 +207,8 @@ func (all *writeBacks) remove(id engine.ID) *writeBack {
 	return w
 }
 
-// makeRoom drops the smallest quarter of the debts, and counts those that had not refilled in forgotten.
+// makeRoom drops the smallest quarter of the write-backs. It counts those that had not yet refilled
+// in forgotten.
 func (all *writeBacks) makeRoom(now rule.Time, forgotten map[*engine.Bucket]int) {
 	type ranked struct {
 		id       engine.ID
@@ -216,7 +226,8 @@ func (all *writeBacks) makeRoom(now rule.Time, forgotten map[*engine.Bucket]int)
 	}
 }
 
-// recordWriteBacks records what the store has missed of c. With a doubt, the store may have it after all.
+// recordWriteBacks records what c did, because the store has missed it. A doubt that is not nil
+// says that the store may have got c after all.
 func (s *Server) recordWriteBacks(c *call, doubt *link.Doubt) {
 	switch c.op {
 	case engine.Peek:
@@ -246,7 +257,7 @@ func (s *Server) recordWriteBacks(c *call, doubt *link.Doubt) {
 	}
 }
 
-// doubtful returns the part of d that is under doubt.
+// doubtful returns the use of w that belongs to the given doubt, adding one if there is none.
 func (w *writeBack) doubtful(doubt *link.Doubt, now rule.Time) *use {
 	at := slices.IndexFunc(w.doubts, func(u doubtfulUse) bool { return u.doubt == doubt })
 	if at < 0 {
@@ -256,14 +267,14 @@ func (w *writeBack) doubtful(doubt *link.Doubt, now rule.Time) *use {
 	return &w.doubts[at].use
 }
 
-// recordRefund takes a refund off d if its draw is part of d, and otherwise keeps it for the
-// store. It reports false if there is no room for that.
+// recordRefund cancels a refund against the use in w if the fallback admitted its draw. It keeps
+// what remains for the store, and returns false if there is no room for that.
 func (all *writeBacks) recordRefund(w *writeBack, step *engine.Step, busyUntil int64, doubt *link.Doubt, now rule.Time) bool {
 	r := refund{step.Limit, step.Cost, step.Receipt, step.Origin, doubt}
 	if step.Origin == engine.Fallback && doubt == nil {
 		r.tokens = w.used.subtract(r.tokens, r.receipt, now)
 	}
-	if r.receipt.Until == rule.Unconditional.Until { // it would hold however late it reached the store
+	if r.receipt.Until == rule.Unconditional.Until { // give it an end, or it would be valid however late it reached the store
 		r.receipt.Until, r.receipt.Slack = busyUntil, 0
 	}
 	switch {
@@ -277,7 +288,8 @@ func (all *writeBacks) recordRefund(w *writeBack, step *engine.Step, busyUntil i
 	return true
 }
 
-// boundRefunds readies a Refund for the store. It narrows the refunds of draws that were decided in an outage.
+// boundRefunds prepares a Refund for the store. It frees places on this server at once, and reduces
+// the refunds of draws that were decided in an outage to what the store is charged for them.
 func (s *Server) boundRefunds(c *call) {
 	for i := range c.steps {
 		switch step := &c.steps[i]; {
@@ -288,7 +300,7 @@ func (s *Server) boundRefunds(c *call) {
 		case step.Origin != engine.Home: // the receipt counts each token once for each share
 			n, rate, now := s.sharesOf(step.Limit), &step.Limit.Rate, s.storeTime()
 			step.Cost = min(step.Cost, (step.Receipt.Covers(rate, now)+n-1)/n)
-			if rate.Window && step.Receipt == rule.Unconditional { // the write-back of its use ends with this window
+			if rate.Window && step.Receipt == rule.Unconditional { // its write-back expires with this window, so the refund must too
 				_, step.Receipt.Until = windowAt(rate, now.Mono)
 			}
 		}

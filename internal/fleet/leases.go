@@ -12,13 +12,14 @@ import (
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// The engine knows which places this server's calls have. A renewal makes the store agree with
-// that, so it also writes back the places of an outage, and makes up for a release that was lost.
+// The engine's claims are the truth about which places this server's calls occupy, and a renewal
+// makes the store's leases match them. So a renewal also writes back places that were taken in an
+// outage, and repairs a release that was lost.
 
-// leasePause is the time between renewals. A lease outlasts two that fail.
+// leasePause is the time between renewals. A lease survives two failed renewals in a row.
 const leasePause = 7 * time.Second
 
-// leases are the claims of this server that the store has, may have, or must be told of.
+// leases tracks the claims of this server that the store has, may have, or must be told of.
 type leases struct {
 	count atomic.Int64 // len(byName)
 
@@ -37,16 +38,17 @@ type leasedKey struct {
 	retry   bool          // another renewal was asked for during the one under way
 }
 
+// A lease tracks one claim, whose stored form is a [rule.Lease].
 type lease struct {
 	step    engine.Step   // names the key and the claim
 	takenAt int64         // on the store's clock
 	sentAt  time.Duration // when the store may last have got it, on Server.elapsed; 0 if never
 
-	due, renewing bool // it is part of the key's next renewal, and of the one under way
+	due, renewing bool // it belongs to the key's next renewal; it belongs to the one under way
 }
 
-// noteLeases follows each call with steps in flight. sent says that the store may have it, and
-// stored that it has.
+// noteLeases updates the leases after a call that has steps for places. sent says that the store
+// may have carried out the call, and stored that it certainly has.
 func (s *Server) noteLeases(c *call, steps []engine.Step, sent, stored bool) {
 	for i := range steps {
 		if steps[i].InFlight() {
@@ -118,7 +120,8 @@ func (all *leases) dropIfUnused(k *leasedKey) {
 	}
 }
 
-// storeLeasesOf renews the keys of c that are behind, so that c is decided on all of this server's places.
+// storeLeasesOf renews those keys of c whose leases are behind, and waits for that. The store then
+// decides c knowing all of this server's places.
 func (s *Server) storeLeasesOf(ctx context.Context, c *call) error {
 	all := &s.leases
 	if all.count.Load() == 0 || !c.op.Draws() && c.op != engine.Peek {
@@ -160,7 +163,7 @@ func (s *Server) renewLeases() {
 	}
 }
 
-// renewKey is startRenewals for all of the leases of k.
+// renewKey marks all the leases of k as due, and calls startRenewals.
 func (s *Server) renewKey(k *leasedKey) (renewed chan struct{}) {
 	for _, l := range k.byClaim {
 		l.due = true
@@ -169,8 +172,8 @@ func (s *Server) renewKey(k *leasedKey) (renewed chan struct{}) {
 	return s.startRenewals(k)
 }
 
-// startRenewals has k renewed until none of its leases is due, or a renewal fails. It returns a
-// channel that is closed then. The caller holds s.leases.mu.
+// startRenewals renews k in the background until none of its leases is due, or a renewal fails. It
+// returns a channel that is closed then. The caller holds s.leases.mu.
 func (s *Server) startRenewals(k *leasedKey) (renewed chan struct{}) {
 	if k.renewed == nil {
 		k.renewed = make(chan struct{})
@@ -218,7 +221,7 @@ func (s *Server) claimOf(l *lease, now rule.Time) engine.Claim {
 	return s.memory.Claim(l.step.ID(), l.step.Receipt.Claim(), now)
 }
 
-// sendRenewal reports whether the store has got r.
+// sendRenewal sends r and reports whether the store has carried it out.
 func (s *Server) sendRenewal(r *renewal) (stored bool) {
 	if s.link.Start(&r.job); s.link.Wait(context.Background(), &r.job) != nil {
 		return false
@@ -229,7 +232,7 @@ func (s *Server) sendRenewal(r *renewal) (stored bool) {
 	return true
 }
 
-// finishRenewal books what became of r. The caller holds s.leases.mu.
+// finishRenewal updates the leases of k with the result of r. The caller holds s.leases.mu.
 func (s *Server) finishRenewal(k *leasedKey, r *renewal, stored bool) {
 	now, _ := s.now()
 	elapsed := s.elapsed()
@@ -240,7 +243,7 @@ func (s *Server) finishRenewal(k *leasedKey, r *renewal, stored bool) {
 			l.sentAt = elapsed
 		}
 		switch places := s.claimOf(l, now).Places; {
-		case stored && places != sent: // r may have undone a call that overtook it
+		case stored && places != sent: // the claim changed meanwhile, and r may have overwritten that
 			l.due = true
 		case places == 0 && (stored || l.sentAt == 0 || int64(elapsed-l.sentAt) > rule.LeaseLife):
 			delete(k.byClaim, claim)

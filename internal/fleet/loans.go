@@ -14,34 +14,36 @@ const (
 	// loanLife is how long borrowed tokens may be spent.
 	loanLife = 500 * time.Millisecond
 
-	// accountLife is how long after its last round trip an account is settled and
-	// closed. It is within the second for which the store keeps a loan on its books.
+	// accountLife is how long after its last round trip an account returns its loan and closes. It
+	// is less than the second for which the store is sure to remember a loan.
 	accountLife = 750 * time.Millisecond
 
-	// For fullRefundTime, all of a loan's unspent tokens can be given back. After that they are
-	// like any refund, and come back only as far as they have not refilled.
+	// For fullRefundTime after a loan, all of its unspent tokens can be given back. After that they
+	// are like any refund, and come back only as far as they have not refilled.
 	fullRefundTime = 2 * time.Second
 
-	// Beyond maxAccounts keys at once, further keys are counted exactly.
+	// maxAccounts is the most keys that a server borrows for at once. Calls for further keys go to
+	// the store.
 	maxAccounts = 1 << 16
 )
 
-// pool returns the most that all servers together may have borrowed from a key: 1.25 % of
-// the burst. That much can get past the limit twice: once as tokens that refill before they
-// are spent, and once because the store takes open loans to be unspent when it checks a call.
+// loanPool returns the most that all servers together may have borrowed from a key, which is 1.25%
+// of the burst. The limit can be exceeded by twice that: borrowed tokens may refill before they are
+// spent, and the store assumes that open loans are unspent when it checks a call.
 func loanPool(r *rule.Rate) int64 { return r.Burst / 80 }
 
-// margin returns how near to empty, or to a shedding threshold, counting is exact.
+// exactMargin returns how close a key may come to empty, or to a shed threshold, before borrowing
+// stops and counting is exact.
 func exactMargin(r *rule.Rate) int64 { return 2 * loanPool(r) }
 
-// loans lets a server answer calls on batched buckets from tokens that it has drawn ahead.
-// A server that dies has paid for its loans, so nothing goes uncounted.
+// loans lets a server answer calls on batched buckets from tokens that it has borrowed. The store
+// charges a loan when it is made, so nothing goes uncounted if the server dies.
 type loans struct {
 	mu       sync.Mutex
 	accounts map[uint64]*account // by codeOf
 }
 
-// An account is a server's dealings with one batched key.
+// An account holds a server's loan on one batched key, and what it needs to size the next loan.
 type account struct {
 	limit *engine.Limit
 	hash  uint64
@@ -55,15 +57,15 @@ type account struct {
 	borrowing bool // a call that asks for a loan is under way
 
 	demand int64 // tokens asked for since the last loan
-	keep   int64 // the highest shedding threshold seen
+	keep   int64 // the highest shed threshold seen
 
-	left, onLoan int64 // at the last reply: the tokens that were left, and those on loan to any server
+	left, onLoan int64 // as of the last reply: the key's remaining tokens, and those on loan to any server
 }
 
-// A booking is a loan as the store's books have it: tokens that count as used, for one server to spend.
+// A booking identifies a loan to the store: when it was made, and how many tokens it had.
 type booking struct{ madeAt, tokens int64 }
 
-// receipt bounds the return of the unspent tokens.
+// receipt returns the receipt with which the loan's unspent tokens are refunded.
 func (a *account) receipt() rule.Receipt {
 	r, madeAt, receipt := &a.limit.Rate, a.loan.madeAt, rule.Unconditional
 	if r.Window {
@@ -101,7 +103,8 @@ func (a *account) spend(tokens int64) {
 	a.demand += tokens
 }
 
-// covers reports whether the loan pays for s, and sets the step's level to one that admits it.
+// covers reports whether the loan can pay for s. If so, it has set the step's level to one that
+// admits s.
 func (a *account) covers(s *engine.Step, now moment) bool {
 	rate := &a.limit.Rate
 	age, fresh := now.since(a.levelAt, loanLife)
@@ -120,7 +123,8 @@ func (c *call) anyBatched() bool {
 	return slices.ContainsFunc(c.steps, func(s engine.Step) bool { return s.Limit.Bucket.Batched })
 }
 
-// dealing returns a call of one step on the account's key.
+// loanCall returns a background call of one step, which borrows or returns tokens of the account's
+// key.
 func (a *account) loanCall(op engine.Op, step engine.Step, loan booking) *call {
 	c := &call{op: op, trace: new(trace), loan: loan, background: true}
 	step.Hash = a.hash
@@ -128,7 +132,8 @@ func (a *account) loanCall(op engine.Op, step engine.Step, loan booking) *call {
 	return c
 }
 
-// settle ends the account's loan, if it has one, and appends the call that tells the store.
+// endLoan ends the account's loan, if it has one, and appends the call that returns the unspent
+// tokens.
 func (a *account) endLoan(loanCalls []*call) []*call {
 	if a.loan.tokens > 0 {
 		loanCalls = append(loanCalls, a.loanCall(engine.Refund, engine.Step{Limit: a.limit, Cost: a.unspent, Receipt: a.receipt()}, a.loan))
@@ -137,10 +142,11 @@ func (a *account) endLoan(loanCalls []*call) []*call {
 	return loanCalls
 }
 
-// borrow appends a call that asks for a loan, if one is worth having. The key is about to lose due tokens.
+// borrow appends a call that asks for a loan, if one is worth having. due is the tokens that the
+// current call is about to take from the key.
 func (a *account) borrow(loanCalls []*call, step *engine.Step, due int64) []*call {
 	rate := &step.Limit.Rate
-	// Half of what the pool has left, so that the next server gets some too.
+	// Ask for at most half of what is left in the pool, so that the next server gets some too.
 	tokens, keep := min(max(2*a.demand, 1), (loanPool(rate)-a.onLoan+1)/2), a.keep+exactMargin(rate)+due
 	if a.borrowing || 2*step.Cost > loanPool(rate) || a.left <= keep || tokens <= 0 {
 		return loanCalls
@@ -149,8 +155,9 @@ func (a *account) borrow(loanCalls []*call, step *engine.Step, due int64) []*cal
 	return append(loanCalls, a.loanCall(engine.Each, engine.Step{Limit: step.Limit, Cost: tokens, Keep: keep}, booking{tokens: tokens}))
 }
 
-// startLoans settles the loans on the keys of c. If the next call like c could be answered from
-// loans, it also asks for new ones. It returns the calls that do so, which travel ahead of c.
+// startLoans returns the loans on the keys of c to the store. If the next call like c could be
+// answered from loans, it also asks for new ones. It starts those calls ahead of c, and returns
+// them for finishLoans.
 func (s *Server) startLoans(c *call) (loanCalls []*call) {
 	if c.op == engine.Peek || !c.anyBatched() {
 		return nil
@@ -174,7 +181,8 @@ func (s *Server) startLoans(c *call) (loanCalls []*call) {
 	return loanCalls
 }
 
-// finishLoans waits for dealings and books what they bring. Once ctx has ended, it does so in the background.
+// finishLoans waits for the calls of startLoans, and records the loans that they bring. If ctx has
+// already ended, it does so in the background.
 func (s *Server) finishLoans(ctx context.Context, loanCalls []*call) {
 	if len(loanCalls) > 0 && ctx.Err() != nil {
 		go s.finishLoans(context.Background(), loanCalls)
@@ -189,7 +197,7 @@ func (s *Server) finishLoans(ctx context.Context, loanCalls []*call) {
 	}
 }
 
-// receive books the loan that c has asked for, if it got one.
+// receive records the loan that c asked for, if the store granted it.
 func (s *Server) receive(c *call, answered bool) {
 	now := s.moment()
 	s.loans.mu.Lock()
@@ -210,8 +218,8 @@ func (s *Server) receive(c *call, answered bool) {
 	a.timer.Reset(accountLife)
 }
 
-// updateAccounts books what the store has said of c. In the figures of c, it leaves out the
-// tokens that this server has borrowed and not spent.
+// updateAccounts updates the accounts from the store's reply to c. It also corrects the levels of
+// c, so that tokens which this server has borrowed and not spent are reported as available.
 func (s *Server) updateAccounts(c *call) {
 	if !c.anyBatched() || c.op > engine.Peek {
 		return
@@ -234,7 +242,7 @@ func (s *Server) updateAccounts(c *call) {
 		if a.unspent == 0 || a.limit != step.Limit || step.Level.Now.Mono < a.loan.madeAt {
 			continue
 		}
-		if step.Level.Now.Mono == a.loan.madeAt { // then only their levels show which came first
+		if step.Level.Now.Mono == a.loan.madeAt { // only the levels can show which came first
 			if a.level.UsesMoreThan(&step.Level) {
 				continue
 			}
@@ -265,7 +273,7 @@ func (s *Server) openAccount(step *engine.Step, name string) *account {
 	return a
 }
 
-// endLoanNow settles the loan of a, if it has one, in the background.
+// endLoanNow returns the account's loan to the store in the background, if it has one.
 func (s *Server) endLoanNow(a *account) {
 	for _, c := range a.endLoan(nil) {
 		go func() { _ = s.run(context.Background(), c) }()

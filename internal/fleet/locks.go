@@ -9,9 +9,10 @@ import (
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// A key's lock has a name of its own in the store, and is read and written along with the key.
+// A key's penalty (its lockout and breaches) has a store key of its own. It is normally read and
+// written in the same job as the key's count.
 
-// loadPenalty sets the lock of s, whose level has been loaded.
+// loadPenalty sets the penalty of s, whose level has been loaded.
 func (k *storeKey) loadPenalty(s *engine.Step, values link.Values) {
 	value := k.penaltyValue
 	if k.penaltyAt > 0 {
@@ -20,7 +21,7 @@ func (k *storeKey) loadPenalty(s *engine.Step, values link.Values) {
 	s.Lock, _ = s.Limit.Bucket.Lockout.DecodePenalty(value, s.Level.Now)
 }
 
-// savePenalty stores the lock of the decided step s, if that has changed.
+// savePenalty stores the penalty of the decided step s, if it has changed.
 func (k *storeKey) savePenalty(op engine.Op, s *engine.Step, values link.Values) {
 	if k.penaltyAt == 0 {
 		return
@@ -32,7 +33,8 @@ func (k *storeKey) savePenalty(op engine.Op, s *engine.Step, values link.Values)
 	}
 }
 
-// startPenaltyWrite starts the job that makes a stored lock at least as strict as lock, or clears it for nil.
+// startPenaltyWrite starts a job that makes the stored penalty at least as strict as the given one.
+// A nil penalty clears it.
 func (s *Server) startPenaltyWrite(name string, lockout *rule.Lockout, penalty *rule.Penalty) *link.Job {
 	j := &link.Job{Keys: []string{name}, Task: link.TaskFunc(func(clock int64, values link.Values) func() {
 		now, next := rule.StoreTime(clock), penalty
@@ -47,7 +49,8 @@ func (s *Server) startPenaltyWrite(name string, lockout *rule.Lockout, penalty *
 	return j
 }
 
-// readPenalty is for a piece that goes alone, and so without its lock. It reads that beforehand.
+// readPenalty reads the penalty of a piece in advance. It is for a piece whose job is Alone, and so
+// can hold no store key besides the count.
 func (s *Server) readPenalty(ctx context.Context, p *call) error {
 	name := p.storeKeys[0].penalty // all of its steps have the same key
 	if name == "" {
@@ -71,7 +74,7 @@ func (s *Server) readPenalty(ctx context.Context, p *call) error {
 	return nil
 }
 
-// writePenalty follows a piece that went alone, and stores what it has made of its lock.
+// writePenalty stores the penalty of such a piece after it has been decided, if that has changed.
 func (s *Server) writePenalty(ctx context.Context, p *call) error {
 	for i := range p.decided {
 		if step := &p.decided[i]; p.storeKeys[i].penalty != "" && step.Origin == engine.Home && (step.Lock.IsFresh() || p.op == engine.Reset) {
@@ -84,7 +87,7 @@ func (s *Server) writePenalty(ctx context.Context, p *call) error {
 	return nil
 }
 
-// sendPenalties stores the locks that the keys of batch got in an outage.
+// sendPenalties stores the penalties that the keys of batch got during an outage.
 func (s *Server) sendPenalties(batch []*writeBack) {
 	jobs := map[*writeBack]*link.Job{}
 	for _, w := range batch {
@@ -99,7 +102,7 @@ func (s *Server) sendPenalties(batch []*writeBack) {
 	}
 }
 
-// recordPenalties records the locks that c has made in an outage, for the store.
+// recordPenalties adds the penalties that c has caused during an outage to the write-backs.
 func (s *Server) recordPenalties(c *call) {
 	s.editWriteBacks(c, func(step *engine.Step) bool { return step.Lock.IsFresh() }, func(w *writeBack, i int, _ rule.Time) bool {
 		w.penalty, w.key.penalty = c.steps[i].Lock, c.storeKeys[i].penalty

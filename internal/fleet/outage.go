@@ -32,15 +32,15 @@ func (s *Server) failsClosed(c *call) bool {
 	})
 }
 
-// copies is what a server needs to keep the last state that it saw of each key in its
-// buckets' own tables, from which it goes on in an outage.
+// copies is the bookkeeping for the fallback's copies. The server copies each level that the store
+// returns into the bucket's own table, and the fallback starts from those.
 type copies struct {
 	ahead  atomic.Int64      // how far the store's clock is ahead of the limiter's Mono; 0 if not known
 	newest [256]atomic.Int64 // the store's time in the newest reply, for keys by their hash
 }
 
-// now returns the time for the tables, and how far the store's clock is ahead of its Mono.
-// Fixed windows in the tables run on the store's clock, as far as that is known.
+// now returns the time to use for the in-memory tables, and how far the store's clock is ahead of
+// that time's Mono. Fixed windows in the tables follow the store's clock, as far as it is known.
 func (s *Server) now() (_ rule.Time, ahead int64) {
 	t := s.memory.Clock.Now()
 	if ahead = s.copies.ahead.Load(); ahead == 0 {
@@ -49,7 +49,7 @@ func (s *Server) now() (_ rule.Time, ahead int64) {
 	return rule.Time{Mono: t.Mono, Steady: t.Mono + ahead, Lag: t.Lag}, ahead
 }
 
-// onStoreClock returns a time for the tables as the store would show it.
+// onStoreClock converts a time from [Server.now] to the store's clock.
 func onStoreClock(t rule.Time) rule.Time {
 	return rule.Time{Mono: t.Steady, Steady: t.Steady, Lag: t.Lag}
 }
@@ -62,10 +62,10 @@ func (s *Server) keepCopies(c *call) {
 	now := rule.Time{Mono: mono, Steady: mono + ahead}
 	for i := range c.decided {
 		step := &c.decided[i]
-		if s.bucketOf(step.Limit).InOutage == Fail && !step.InFlight() || step.Limit.Owner == nil { // see call.load for the second
+		if s.bucketOf(step.Limit).InOutage == Fail && !step.InFlight() || step.Limit.Owner == nil { // a limit with no Owner was made up by call.load
 			continue
 		}
-		// Callers get their replies in any order, so an older one must not give tokens back.
+		// Replies are handled in any order, and an older one must not give tokens back.
 		seen := &s.copies.newest[codeOf(step)%uint64(len(s.copies.newest))]
 		newest := step.Level.Now.Mono > seen.Load()
 		if newest {
@@ -75,7 +75,8 @@ func (s *Server) keepCopies(c *call) {
 	}
 }
 
-// fallBack decides c in memory, and records what it uses for the store.
+// fallBack decides c in memory, and records what it uses for the write-back. The results are
+// converted to the store's clock, as if the store had given them.
 func (s *Server) fallBack(c *call, doubt *link.Doubt) {
 	now, ahead := s.now()
 	for i := range c.steps {

@@ -9,12 +9,14 @@ import (
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// A key in flight is stored as a list of leases, one for each call that has places. This file
-// is what calls and renewals do to that list, and leases.go says when a server renews.
+// A key of calls in flight is stored as a list of leases, one for each call that has places. This
+// file has what calls and renewals do to that list. leases.go decides when a server renews.
 
-// The first held call of each server is listed too, so that servers get free places in
-// turn. Calls that arrive together could each take themselves for the first, so a call is listed
-// only when it asks again. Its entry lasts for waitLife, and it renews that as it goes on asking.
+// waitLife is how long the entry of a waiting call lasts. The call renews it as it polls.
+//
+// The first held call of each server is listed along with the leases, so that servers get free
+// places in turn. Calls that arrive together could each believe that they are first, so a call is
+// listed only from its second try.
 const waitLife = int64(time.Second)
 
 // loadPlaces sets the level of s from the stored value of its key.
@@ -25,7 +27,7 @@ func loadPlaces(s *engine.Step, value []byte, now rule.Time) {
 	s.Ahead = max(s.Ahead, awaited)
 }
 
-// savePlaces stores what step i of c has come to, which is s.
+// savePlaces updates the stored leases with the result of s, the decided step i of c.
 func (c *call) savePlaces(i int, s *engine.Step, values link.Values) {
 	now, claim := s.Level.Now.Mono, s.Receipt.Claim()
 	all := rule.DecodeLeases(values.Get(i), now)
@@ -50,21 +52,22 @@ func (c *call) savePlaces(i int, s *engine.Step, values link.Values) {
 	}
 }
 
-// releaseHere gives back the places of the Refund step on this server, so that their renewals
-// end whatever becomes of the call. It leaves in step.Keep how many the draw still has.
+// releaseHere frees the places of a Refund step in this server's claims, so that they are no longer
+// renewed even if the store never gets the refund. It sets step.Keep to the places that the draw
+// still has, for savePlaces to store.
 func (s *Server) releaseHere(step *engine.Step) {
 	now, _ := s.now()
 	s.memory.InMemory(engine.Refund, []engine.Step{step.Request()}, now)
 	step.Cost, step.Keep = 0, s.memory.Claim(step.ID(), step.Receipt.Claim(), now).Places
 }
 
-// A renewal makes the store agree with some claims on one key.
+// A renewal is a job that makes the stored leases of one key match some of this server's claims.
 type renewal struct {
 	job    link.Job
 	leases []lease
 	claims []engine.Claim // as of mono
 	mono   int64
-	reset  []engine.Step // of the leases that a reset on another server has ended
+	reset  []engine.Step // the steps whose leases were ended by a reset on another server
 }
 
 // Change implements [link.Task].

@@ -11,7 +11,8 @@ import (
 )
 
 const (
-	// A refusal is remembered for this long, which is how late another server's refund or reset may show.
+	// A refusal is remembered for this long. So a refund or reset on another server may take that
+	// long to show here.
 	refusalLife        = 100 * time.Millisecond
 	batchedRefusalLife = 750 * time.Millisecond
 
@@ -22,12 +23,13 @@ const (
 	maxRemembered = 16_384
 )
 
-// refusals lets a server answer a flood of one refused call from what the store last said.
+// refusals remembers the calls that the store has lately refused. When the same call is refused
+// again and again, the server answers it from memory, which spares the store a flood.
 type refusals struct {
 	floods atomic.Int32 // how many of byCall have reached floodFrom
 
-	// changes counts this server's changes to keys, by their hash. A change ends the
-	// remembered refusals of its key.
+	// changes counts this server's changes to keys, by the hash of the key. A remembered refusal is
+	// no longer used once a count for one of its keys has moved.
 	changes [256]atomic.Uint32
 
 	mu     sync.Mutex
@@ -41,8 +43,8 @@ type refusal struct {
 	*call
 	at      moment
 	life    time.Duration
-	changes uint32
-	strikes int
+	changes uint32 // from changesTo, before the call was sent
+	strikes int    // the refusals in quick succession, up to floodFrom
 }
 
 func (r *refusals) counterOf(s *engine.Step) *atomic.Uint32 {
@@ -57,7 +59,8 @@ func (r *refusals) changesTo(steps []engine.Step) (sum uint32) {
 	return sum
 }
 
-// noteChanges follows each call that went to the store.
+// noteChanges is called after each call that went to the store, and counts the keys that it may
+// have changed.
 func (s *Server) noteChanges(op engine.Op, steps []engine.Step) {
 	if op == engine.Peek || op.Draws() && isRefused(op, steps) {
 		return
@@ -77,8 +80,8 @@ func isRefused(op engine.Op, steps []engine.Step) bool {
 	return op == engine.Each
 }
 
-// signature returns a hash of what a call asks for. It is 0 if only the store may answer
-// the call: it may be held, is for places, or may cross a warning's mark though it is refused.
+// signature returns a hash of what a call asks for. It returns 0 if only the store may answer the
+// call: if the call may be held, draws places, or may cross a warning threshold even when refused.
 func signature(op engine.Op, steps []engine.Step) uint64 {
 	hash := uint64(op)
 	for i := range steps {
@@ -97,7 +100,8 @@ func sameRequest(a, b engine.Step) bool {
 
 func samePenalty(a, b engine.Step) bool { return a.Lock == b.Lock }
 
-// noteRefusal remembers c, which the store has decided, if it was refused. changes is from before it was sent.
+// noteRefusal remembers c if the store has refused it. changes is the result of changesTo from
+// before c was sent.
 func (s *Server) noteRefusal(c *call, changes uint32) {
 	if !isRefused(c.op, c.decided) {
 		return
@@ -155,7 +159,8 @@ func (r *refusals) sweep(now moment) {
 	}
 }
 
-// answerFromRefusals decides steps without the store, if they are a flood that it would still refuse.
+// answerFromRefusals refuses a call without asking the store, if it is part of a flood and the
+// remembered levels show that it would be refused again. It reports whether it did.
 func (s *Server) answerFromRefusals(op engine.Op, steps []engine.Step) bool {
 	r := &s.refusals
 	if r.floods.Load() == 0 {
@@ -181,7 +186,8 @@ func (s *Server) answerFromRefusals(op engine.Op, steps []engine.Step) bool {
 	return answered
 }
 
-// repeat decides steps on the levels of r, and reports whether they are refused again. If not, it leaves them as they were.
+// repeat decides steps on the remembered levels of r, and reports whether they are refused again.
+// If they are not, it leaves no result in them.
 func (r *refusal) repeat(op engine.Op, steps []engine.Step, now moment) bool {
 	age, fresh := now.since(r.at, r.life)
 	if !fresh || op != r.op || !slices.EqualFunc(steps, r.steps, sameRequest) {
@@ -199,7 +205,8 @@ func (r *refusal) repeat(op engine.Op, steps []engine.Step, now moment) bool {
 		if s := &steps[i]; !refused {
 			*s = s.Request()
 		} else if s.Taken > 0 {
-			// Taken from the level as it is now, which may have refilled since the store showed it.
+			// Remember the charge. It was made on the level as it is now, which may have refilled
+			// since the store's reply.
 			r.steps[i].Level.Load(s.Level.State(), &s.Limit.Rate, r.steps[i].Level.Now)
 		}
 	}

@@ -10,10 +10,13 @@ import (
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// In a rolling deploy, servers draw from one key under different limits. If each put the key
-// under its own, nearly every call would need Update, and they would conflict. So a server
-// that finds a key changed back to a faster limit yields: it leaves the key under that
-// limit, and only keeps to its own burst. That ends when any server changes the key again.
+// During a rolling deploy, servers draw from one key under different limits. The other limit is
+// this server's rival. If each server kept converting the key to its own limit, nearly every call
+// would need Update, and those would conflict.
+//
+// So a server that has converted a key, and then finds it back under a faster limit, yields: it
+// leaves the key under that limit, and enforces only its own burst. It stops yielding when any
+// server changes the key's limit again.
 
 const (
 	// rivalLife is how long a server remembers that it has changed a key's limit, and so the longest that it yields.
@@ -22,7 +25,7 @@ const (
 	maxRivals = 4096
 )
 
-// rivals are the keys that a server has lately found under another limit.
+// rivals records the keys that this server has lately found under another limit.
 type rivals struct {
 	count atomic.Int32 // len(byCode)
 
@@ -32,18 +35,20 @@ type rivals struct {
 }
 
 type rival struct {
-	own   *engine.Limit
-	since time.Duration // when the server put the key under that, on Server.elapsed
-	under *rule.Rate    // to which it yields, or nil
+	own   *engine.Limit // this server's limit for the key
+	since time.Duration // when the server converted the key to own, on Server.elapsed
+	under *rule.Rate    // the rate that it yields to, or nil
 }
 
-// A sighting says that the key of a step was under another limit, and is still under it unless that is nil.
+// A sighting says that the key of a step was found under another limit. If the server yielded,
+// under is that limit's rate. If it converted the key, under is nil.
 type sighting struct {
 	step  int
 	under *rule.Rate
 }
 
-// yieldsTo returns the rate to leave r under, or nil for the limit of s.
+// yieldsTo returns the rival's rate if r should stay under it, or nil if r should be saved under
+// the limit of s.
 func (k *storeKey) yieldsTo(s *engine.Step, r *rule.Record) *rule.Rate {
 	switch stored := r.State.Rate; {
 	case !k.mayYield:
@@ -55,7 +60,7 @@ func (k *storeKey) yieldsTo(s *engine.Step, r *rule.Record) *rule.Rate {
 	return nil
 }
 
-// recall tells the keys of c what is known of their rivals.
+// recall marks the store keys of c that have a known rival, before c is sent.
 func (all *rivals) recall(c *call, now time.Duration) {
 	if all.count.Load() == 0 || c.op == engine.Refund || c.op == engine.Reset {
 		return
@@ -74,7 +79,7 @@ func (all *rivals) recall(c *call, now time.Duration) {
 	}
 }
 
-// note takes in what the store has shown of the keys of c.
+// note updates the rivals from the sightings of c, after the store has decided it.
 func (all *rivals) note(c *call, now func() time.Duration) {
 	if c.sightings == nil && all.count.Load() == 0 || c.op == engine.Peek {
 		return

@@ -10,8 +10,8 @@ import (
 	"github.com/ratelimit/ratelimit/internal/link"
 )
 
-// run has the steps of c decided: in the store, or in memory as far as the store is down.
-// After an error the link may still be using them.
+// run sends c to the store and waits for the result, which it leaves in c.decided. The fallback
+// decides the steps whose node is down. After an error, the link may still be using c.steps.
 func (s *Server) run(ctx context.Context, c *call) error {
 	if s.prepareJob(c); !s.link.Together(c.job.Keys) {
 		return s.inPieces(ctx, c)
@@ -20,6 +20,8 @@ func (s *Server) run(ctx context.Context, c *call) error {
 	return s.finish(ctx, c)
 }
 
+// prepareJob fills in c.job. The job's keys are the name of each step's count, in order, followed
+// by any former names and the names of penalties.
 func (s *Server) prepareJob(c *call) {
 	c.names, c.sentAt = slices.Grow(c.names[:0], len(c.storeKeys)), 0
 	for i := range c.storeKeys {
@@ -40,7 +42,8 @@ func (s *Server) prepareJob(c *call) {
 	c.job.Keys, c.job.Task, c.job.Scripted = c.names, c, c.suitsScript()
 }
 
-// finish waits for the job of c, and deals with what became of it.
+// finish waits for the job of c. If the store decided it, finish keeps copies of the levels. If
+// not, it falls back or returns an error.
 func (s *Server) finish(ctx context.Context, c *call) error {
 	err := s.link.Wait(ctx, &c.job)
 	if err != nil && errors.Is(err, ctx.Err()) {
@@ -65,7 +68,7 @@ func (s *Server) finish(ctx context.Context, c *call) error {
 	case c.background:
 		s.recordWriteBacks(rest, c.job.Doubt)
 		return unavailable(err)
-	case errors.Is(err, link.ErrBusy) || s.failsClosed(rest): // if a backlog fell back, a flood would buy extra tokens
+	case errors.Is(err, link.ErrBusy) || s.failsClosed(rest): // a busy store gets no fallback, or a flood would win extra tokens
 		s.noteLeases(rest, rest.steps, c.job.Doubt != nil, false)
 		return unavailable(err)
 	}
@@ -87,7 +90,8 @@ func (c *call) piece(indexes []int) *call {
 	return p
 }
 
-// split returns a piece of c for each name that by gives its keys. A chain keeps its order.
+// split divides c into pieces, so that the steps of a piece have store keys for which by returns
+// the same text. A chain keeps its order, so only neighbouring steps of it share a piece.
 func (c *call) split(by func(key string) string) (pieces []*call) {
 	var groups [][]int
 	index := map[string]int{}
@@ -106,8 +110,8 @@ func (c *call) split(by func(key string) string) (pieces []*call) {
 	return pieces
 }
 
-// inPieces decides a call that the store cannot change in one step. Each piece is the steps
-// of one group or, if the store has refused even that, those of one key.
+// inPieces decides a call whose keys the store cannot change atomically. Each piece has the steps
+// of one group. If the store has declined even that, each has the steps of one key.
 func (s *Server) inPieces(ctx context.Context, c *call) error {
 	pieces := c.split(s.link.Group)
 	if len(pieces) == 1 {
@@ -143,7 +147,8 @@ func (s *Server) inPieces(ctx context.Context, c *call) error {
 	return err
 }
 
-// start sends calls on their way, together. The keys of each must be together too.
+// start sends calls to the store together, without waiting. The keys of each call must be
+// [link.Link.Together].
 func (s *Server) start(calls []*call) {
 	if len(calls) == 0 {
 		return
@@ -188,7 +193,7 @@ func (s *Server) inOrder(ctx context.Context, pieces []*call) (err error) {
 				step.Outcome = engine.Read
 			case step.Outcome == engine.Charged && (!step.Limit.Bucket.CountRefused || step.Wait > 0):
 				refund, key := step.Undo(), storeKey{name: p.storeKeys[i].name}
-				if skipped := refund; refund.Cost > step.Cost { // it also used up the rest of a window, in order to wait for a later one
+				if skipped := refund; refund.Cost > step.Cost { // it also used up the rest of a window; compare the engine's waiter.leave
 					refund.Cost, skipped.Cost, skipped.Receipt = step.Cost, refund.Cost-step.Cost, step.Level.UntilWindowEnds()
 					undo.add(skipped, key)
 				}

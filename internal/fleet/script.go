@@ -12,11 +12,13 @@ import (
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// A script lets Redis decide the common calls in one round trip, with no retries on a busy key.
+// A script encodes calls for redisstore's count.lua, and decodes its replies. That lets Redis
+// decide the common calls in one round trip, with no retries on a busy key.
 //
-// The script in Redis knows no rule. It is given each cost and bound as microseconds, and only
-// compares and adds. It returns the values that it found, on which the calls are decided
-// again here, and it leaves out any call that needs more: that one goes through Update.
+// The Lua knows nothing of rates. It is given each cost and bound in microseconds, and only
+// compares and adds. It returns the values that it found, and Decode decides the calls again on
+// those to get their waits and figures. The Lua skips any call that needs more, and that call then
+// goes through Update.
 //
 // The argument and the reply are little-endian. A number is a double unless it says otherwise.
 //
@@ -26,11 +28,11 @@ import (
 //	          six numbers that depend on the operation, flags (byte)
 //	          for a draw: the most that may be in use (time, slack), the hold, the horizon,
 //	          the tokens to lend, and the most that may then be on loan
-//	          for a refund: the receipt's until, slack and from, 0, the loan to settle, and its second
+//	          for a refund: the receipt's until, slack and from, 0, the loan to end, and its second
 //	step      operation (byte), then as uint16: the steps after it in its call, its terms,
 //	          its key, and the key that it formerly had or 0; all counted from 1
-//	reply     seq, the time in µs, a checksum of what was written, a fate for each call (byte),
-//	          56 bytes for each key, and for each that has loans: which it is (uint16) and those
+//	reply     seq, the time in µs, a checksum of what was written, a status for each call (byte),
+//	          56 bytes for each key, and for each key with loans: its number (uint16) and the loans
 type script struct{}
 
 // The flags of a step's terms.
@@ -39,10 +41,10 @@ const (
 	flagShadow
 )
 
-// What the script did with a call.
+// The status of a call in the script's reply.
 const (
 	scriptDecided     = iota
-	scriptNeedsUpdate // it needs Update
+	scriptNeedsUpdate // the script cannot decide it
 	scriptMustWait    // another server is about to change one of its keys through Update
 )
 
@@ -60,7 +62,8 @@ func (c *call) suitsScript() bool {
 	return c.op != engine.Reset
 }
 
-// terms are what the script needs to know of a step. Steps mostly have the same.
+// terms are what the script needs to know about a step, apart from its key. Many steps have the
+// same terms, which are then sent only once.
 type terms struct {
 	limit                     *engine.Limit
 	under                     *rule.Rate
@@ -114,7 +117,7 @@ func appendShorts(b []byte, numbers ...int) []byte {
 func (t *terms) append(b []byte) []byte {
 	r, burst, horizon := &t.limit.Rate, t.limit.Burst, t.horizon
 	if t.under != nil {
-		r, horizon = t.under, 0 // a wait at that rate is not the step's own
+		r, horizon = t.under, 0 // a wait at the rival's rate would be wrong, so the script must not reserve
 	}
 	b = r.AppendSpan(rule.AppendNumbers(r.Append(b), r.N, r.Tick/rule.Micro, r.Deepest()/rule.Micro), t.cost)
 	b = rule.AppendNumbers(b, t.start/rule.Micro, t.end/rule.Micro)

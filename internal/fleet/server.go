@@ -1,8 +1,29 @@
 // Package fleet decides a limiter's calls in a store that it shares with other servers.
 //
-// It holds all that is the same for every store: how a call becomes a change to stored
-// values, what is answered without a round trip, and what happens in an outage.
-// Package link carries the changes to the store.
+// It has everything that is the same for all stores: how a call becomes a change to stored values,
+// which calls are answered without a round trip, and what happens in an outage. Package link
+// carries the changes to the store.
+//
+// Start reading at [Server.Apply]. It wraps the engine's steps in a call (call.go) and sends that
+// as a job (run.go). The job decides the steps on the stored values (decide.go, or script.go for
+// Redis). If the store is down, the fallback decides them (outage.go).
+//
+// The package uses the words of package engine, and these:
+//
+//   - A key is a user's key in one bucket. A store key is a name in the store, and an owner is the
+//     part of that name that stands for the bucket.
+//   - A piece is part of a call whose keys the store cannot change atomically (pieces.go).
+//   - A loan is tokens of a batched bucket that a server takes in advance, and then spends without
+//     asking the store (loans.go).
+//   - A flood is one call that is refused again and again. The server answers it from memory
+//     (refusals.go).
+//   - A lease is the store's record of the places that one call occupies. It expires unless the
+//     server renews it (leases.go, places.go).
+//   - A write-back is what a server decided on its own, and has yet to tell the store
+//     (writeback.go).
+//   - The census counts the servers that use each bucket, so that each knows its share of a limit
+//     in an outage (census.go).
+//   - A rival is a different limit that another server applies to the same key (rivals.go).
 package fleet
 
 import (
@@ -23,7 +44,7 @@ import (
 // ErrUnavailable is wrapped by the error of a call that the store did not decide.
 var ErrUnavailable = errors.New("ratelimit: the store is unavailable")
 
-// Events hears what happens with a store.
+// Events is told what happens with a store. The root package passes it on to observers and the log.
 type Events interface {
 	Called(ctx context.Context, took time.Duration, err error)
 	FellBack(ctx context.Context, err error)
@@ -31,13 +52,13 @@ type Events interface {
 	Down(err error)
 	StillDown(err error) // the cause has changed
 	Up()
-	Forgot(bucket *engine.Bucket, keys int) // what they used in an outage
+	Forgot(bucket *engine.Bucket, keys int) // their write-backs were dropped for lack of room
 }
 
 // A Server is one limiter's part in a fleet.
 type Server struct {
 	link     *link.Link
-	memory   *engine.Engine // holds a copy of what the store has said, for an outage
+	memory   *engine.Engine // holds copies of the store's levels, for the fallback
 	events   Events
 	listener link.Listener
 	began    time.Time
@@ -45,7 +66,8 @@ type Server struct {
 	declaring sync.Mutex
 	buckets   atomic.Pointer[[]*bucket] // by engine.Bucket.Index
 
-	// A call has a channel, which must stay within its synctest bubble, so servers share no pool.
+	// A call holds a channel, which must not leave its synctest bubble. So each server has its own
+	// pool.
 	spareCalls sync.Pool
 
 	copies     copies
@@ -56,9 +78,9 @@ type Server struct {
 	refusals   refusals
 	rivals     rivals
 
-	reporting sync.Mutex // guards told
-	reported  error      // the cause of the outage that events has heard of, or nil
-	down      atomic.Bool
+	reporting sync.Mutex  // guards reported
+	reported  error       // the cause of the outage that events was last told of, or nil
+	down      atomic.Bool // reported != nil
 }
 
 // New returns a server on store. It remembers the use of up to maxKeys keys through an outage.
@@ -78,8 +100,9 @@ func (s *Server) Link() *link.Link { return s.link }
 
 // BucketSettings say how a bucket is kept in the store.
 type BucketSettings struct {
-	// Owner goes into the names of the bucket's keys. A key that is not there is read under
-	// Formerly instead, if the value there has the same rate, and no bucket has that owner now.
+	// Owner stands for the bucket in its store keys. Formerly is the owner that an earlier release
+	// used. A key with no value under Owner takes over its value under Formerly, provided that the
+	// rate is the same and no declared bucket has Formerly as its Owner.
 	Owner, Formerly string
 
 	InOutage Mode
@@ -87,14 +110,14 @@ type BucketSettings struct {
 
 type bucket struct {
 	BucketSettings
-	servers atomic.Int64 // that use it, or 0 if that is not known
-	bits    filter       // stands for its owner in the census
+	servers atomic.Int64 // how many servers use it, or 0 if that is not known
+	bits    filter       // stands for the bucket in the census
 }
 
-// The marks that go before a bucket's owner in the names of what is not a count that refills.
+// These go before a bucket's owner in the store keys of sliding windows, places and penalties.
 const slidingPrefix, inFlightPrefix, lockoutPrefix = "~", "=", "^"
 
-// Declare adds a bucket. Buckets come in the order of their indexes.
+// Declare adds a bucket. The caller declares buckets in the order of their indexes.
 func (s *Server) Declare(settings BucketSettings) {
 	s.declaring.Lock()
 	defer s.declaring.Unlock()
@@ -114,7 +137,8 @@ func codeOf(s *engine.Step) uint64 { return s.Hash + uint64(s.Limit.Bucket.Index
 // elapsed returns a time above 0 on the system's monotonic clock.
 func (s *Server) elapsed() time.Duration { return time.Since(s.began) + 1 }
 
-// A moment is a reading of the limiter's clock and, if that is an injected one, of the system's.
+// A moment is a reading of the limiter's clock. If that clock is an injected one, it also has a
+// reading of the system's, so that loans and refusals expire even while a mock clock stands still.
 type moment struct{ unix, elapsed int64 }
 
 func (s *Server) moment() moment {
@@ -125,14 +149,16 @@ func (s *Server) moment() moment {
 	return m
 }
 
-// since returns the time from earlier to m, by whichever clock has run further. It
-// reports whether that is below life and the limiter's clock has not stepped back.
+// since returns the time from earlier to m, by whichever clock has run further. fresh reports
+// whether that is less than life, and the limiter's clock has not stepped back.
 func (m moment) since(earlier moment, life time.Duration) (age int64, fresh bool) {
 	age = max(m.unix-earlier.unix, m.elapsed-earlier.elapsed)
 	return age, m.unix >= earlier.unix && age < int64(life)
 }
 
-// Apply implements [engine.Shared].
+// Apply implements [engine.SharedStore]. It answers from a loan or a remembered refusal if it can.
+// Otherwise it first sends anything that the store has missed about the call's keys, then sends the
+// call, and finally updates its loans and refusals from the reply.
 func (s *Server) Apply(ctx context.Context, op engine.Op, steps []engine.Step) error {
 	if op.Draws() && (s.answerFromLoans(op, steps) || s.answerFromRefusals(op, steps)) {
 		return nil
@@ -166,35 +192,36 @@ func (s *Server) Apply(ctx context.Context, op engine.Op, steps []engine.Step) e
 	return err
 }
 
-// A call is an operation on its way to the store and back. It owns its steps.
+// A call is an operation on its way to the store and back. It has its own copy of the steps,
+// because the link may go on using them after the caller has given up.
 type call struct {
 	op        engine.Op
 	steps     []engine.Step
-	storeKeys []storeKey // for each step
-	trace     *trace     // shared with the calls that it is split into
+	storeKeys []storeKey // one for each step
+	trace     *trace     // shared with the call's pieces
 	job       link.Job
 
-	convert    bool // a Peek that puts its keys under their limits, for the end of a refused chain
-	background bool // a write-back, or a dealing in loans: it lowers no limit and never falls back
+	convert    bool // it is a Peek that still converts its keys to their limits, as the rest of a refused chain must
+	background bool // it is a write-back or is about a loan, so it lowers no limit and never falls back
 
-	sentAt int64 // the store's time as far as it is known, for a call that needs a calendar's window
+	sentAt int64 // an estimate of the store's time, set if the script needs a calendar's window
 
-	loan booking // for a call of one step that borrows tokens, or settles a loan
+	loan booking // for a call of one step that borrows or returns tokens
 
-	at []int // for a piece of another call: the index there of each step
+	at []int // for a piece: the index of each of its steps in the whole call
 
-	// What it came to.
+	// The result.
 	decided   []engine.Step
 	sightings []sighting
 
-	ownTrace trace
-	names    []string // room for job.Keys
+	ownTrace trace    // what trace points to, unless the call is a piece or in the background
+	names    []string // backs job.Keys
 }
 
-// A storeKey is what a step needs in the store.
+// A storeKey holds the names under which a step's key is stored, and what the call knows about it.
 type storeKey struct {
-	name, formerly string
-	penalty        string // the name of the key's lock, if the call needs that
+	name, formerly string // of the count; see [BucketSettings] for formerly
+	penalty        string // of the key's penalty, if the call needs that
 
 	// formerAt and penaltyAt are the indexes of those names in the call's job, or 0 if they are not in it.
 	formerAt, penaltyAt int
@@ -204,12 +231,12 @@ type storeKey struct {
 	mayYield bool
 	under    *rule.Rate
 
-	// busyUntil is set in an outage. It is when the key would have had all of its tokens back
-	// without this step, on the store's clock.
+	// busyUntil is set in an outage. It is when the key would have been full without this step, on
+	// the store's clock.
 	busyUntil int64
 }
 
-// A story is what happened to a call on its way.
+// A trace records what happened to a call on its way, for the events.
 type trace struct {
 	waited, fellBack bool
 	cause            error // why the store did not decide some of it
@@ -225,6 +252,7 @@ func (s *Server) recycle(c *call) {
 	}
 }
 
+// newCall returns a call with a copy of steps, and the store keys of each.
 func (s *Server) newCall(op engine.Op, steps []engine.Step) *call {
 	c := s.spareCalls.Get().(*call)
 	c.op, c.trace, c.steps, c.storeKeys = op, &c.ownTrace, append(c.steps[:0], steps...), slices.Grow(c.storeKeys[:0], len(steps))[:len(steps)]
@@ -253,7 +281,7 @@ func (s *Server) newCall(op engine.Op, steps []engine.Step) *call {
 
 // reportCall tells the events what happened to c, and returns the error for its caller.
 func (s *Server) reportCall(ctx context.Context, c *call, took time.Duration, err error) error {
-	for s.down.Load() != (s.link.Outage() != nil) && s.reporting.TryLock() { // an observer may have made this call
+	for s.down.Load() != (s.link.Outage() != nil) && s.reporting.TryLock() { // TryLock, because an observer that is being told may have made this call
 		s.reportOutage()
 		s.reporting.Unlock()
 	}
@@ -268,7 +296,7 @@ func (s *Server) reportCall(ctx context.Context, c *call, took time.Duration, er
 		s.events.FailedClosed(ctx, c.trace.cause)
 	case c.trace.fellBack:
 		s.events.FellBack(ctx, c.trace.cause)
-		if c.op == engine.Reset { // the operator's own act, so they hear that it did not reach the store
+		if c.op == engine.Reset { // an operator must learn that a reset did not reach the store
 			return unavailable(c.trace.cause)
 		}
 	}
@@ -277,10 +305,11 @@ func (s *Server) reportCall(ctx context.Context, c *call, took time.Duration, er
 
 func unavailable(cause error) error { return fmt.Errorf("%w: %w", ErrUnavailable, cause) }
 
-// linkChanged leaves it to a call to tell of a new outage. One that meets no call is no news,
-// as when a program has closed its client.
+// linkChanged is called when a node of the store goes down or comes back. It reports only changes
+// to an outage that is already known, and leaves a new outage for the next call to report. That
+// keeps quiet about an outage that affects no call, as when a program has closed its client.
 func (s *Server) linkChanged() {
-	if s.down.Load() { // otherwise holding the lock would keep a call from telling
+	if s.down.Load() { // if not, holding the lock could make a call skip its report
 		if s.reporting.Lock(); s.reported != nil {
 			s.reportOutage()
 		}
@@ -293,7 +322,8 @@ func (s *Server) linkChanged() {
 	s.sendWriteBacks()
 }
 
-// tell tells the events, once, that an outage has begun or ended. The caller holds s.telling.
+// reportOutage tells the events if an outage has begun, ended or changed its cause since the last
+// report. The caller holds s.reporting.
 func (s *Server) reportOutage() {
 	before, err := s.reported, s.link.Outage()
 	s.reported = err

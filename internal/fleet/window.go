@@ -5,8 +5,8 @@ import (
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// A write-back may be on its way as its window ends, and must then not be charged to the next.
-// So its step has the end of that window in the Until of its receipt.
+// A window may end while a write-back is on its way, and the tokens must not then be charged to the
+// next window. So the step of a write-back carries the end of its window in Receipt.Until.
 
 // windowAt returns the bounds of the fixed or calendar window of r at a time on the store's clock.
 func windowAt(r *rule.Rate, t int64) (start, end int64) {
@@ -17,7 +17,7 @@ func windowAt(r *rule.Rate, t int64) (start, end int64) {
 	return start, start + r.Tick
 }
 
-// chargeAt returns the step of a write-back under limit, for tokens that are owed at the time now.
+// chargeAt returns a write-back's step for tokens that are owed under limit at the time now.
 func chargeAt(limit *engine.Limit, tokens int64, now rule.Time) engine.Step {
 	step := engine.Step{Limit: limit, Cost: tokens}
 	if limit.Window {
@@ -26,12 +26,14 @@ func chargeAt(limit *engine.Limit, tokens int64, now rule.Time) engine.Step {
 	return step
 }
 
-// lastOfWindow returns the last instant of the window that a step of c writes back, if it is such a step.
+// lastOfWindow returns the last instant of the window in which the tokens of s were used. ok is
+// false unless s is a write-back under a limit with windows.
 func (c *call) lastOfWindow(s *engine.Step) (last int64, ok bool) {
 	return s.Receipt.Until - rule.Micro, c.op == engine.Charge && c.background && s.Limit.Window && s.Receipt.Until != 0
 }
 
-// dropEndedUse takes off a write-back's step what has come back by now, because its window has ended.
+// dropEndedUse reduces the cost of a write-back's step by the tokens that have come back because
+// its window has ended.
 func (c *call) dropEndedUse(s *engine.Step, now rule.Time) {
 	if last, ok := c.lastOfWindow(s); ok && now.Mono > last {
 		var level rule.Level

@@ -12,10 +12,12 @@ import (
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// backgroundBatch is how many keys are paid for at a time, which is all that a live call may have to wait behind.
+// backgroundBatch is how many keys are written back or renewed at a time. It bounds the work that a
+// live call may have to wait behind.
 const backgroundBatch = 256
 
-// takeOut removes the debt of a key for the caller to pay. The caller holds all.mu.
+// takeOut removes the write-back of a key for the caller to send. Calls for that key wait until
+// answered is closed. The caller holds all.mu.
 func (all *writeBacks) takeOut(id engine.ID, answered chan struct{}) *writeBack {
 	if all.sending == nil {
 		all.sending = map[engine.ID]chan struct{}{}
@@ -24,7 +26,8 @@ func (all *writeBacks) takeOut(id engine.ID, answered chan struct{}) *writeBack 
 	return all.remove(id)
 }
 
-// sendWriteBacksOf pays the debts of the keys of c, so that c is decided on all that they have used.
+// sendWriteBacksOf sends the write-backs of the keys of c and waits for them, so that the store
+// decides c knowing all that this server has used.
 func (s *Server) sendWriteBacksOf(ctx context.Context, c *call) error {
 	all := &s.writeBacks
 	if all.count.Load() == 0 {
@@ -66,7 +69,7 @@ func awaitAll(ctx context.Context, pending []chan struct{}) error {
 	return nil
 }
 
-// sendWriteBacks pays the debts of the keys whose nodes are up.
+// sendWriteBacks sends the write-backs of all the keys whose nodes are up.
 func (s *Server) sendWriteBacks() {
 	all := &s.writeBacks
 	all.mu.Lock()
@@ -88,7 +91,8 @@ func (s *Server) sendWriteBacks() {
 	all.mu.Unlock()
 }
 
-// backgroundBatch pays those of the debts of ids that it can. It releases s.debts.mu meanwhile.
+// sendBatch sends those write-backs of ids that can be sent now. The caller holds s.writeBacks.mu,
+// which is released while they are under way.
 func (s *Server) sendBatch(ids []engine.ID) {
 	all := &s.writeBacks
 	var batch []*writeBack
@@ -105,8 +109,8 @@ func (s *Server) sendBatch(ids []engine.ID) {
 	}
 }
 
-// pay charges the store with debts that have been taken out, and closes paid. What the store
-// does not get is recorded again.
+// sendTakenOut sends write-backs that takeOut has returned: first the charges, then the penalties,
+// and last the refunds. It records again whatever the store does not get, and closes answered.
 func (s *Server) sendTakenOut(batch []*writeBack, answered chan struct{}) {
 	var charges, refunds []*call
 	var failed error
@@ -142,7 +146,7 @@ func (s *Server) sendTakenOut(batch []*writeBack, answered chan struct{}) {
 	}
 }
 
-// newCall returns a call that tells the store of a step on the key of d.
+// newCall returns a background call of one step on the key of w.
 func (w *writeBack) newCall(op engine.Op, step engine.Step, busyUntil int64) *call {
 	c := &call{op: op, trace: new(trace), background: true}
 	step.Hash = w.hash
@@ -150,7 +154,9 @@ func (w *writeBack) newCall(op engine.Op, step engine.Step, busyUntil int64) *ca
 	return c
 }
 
-// chargeFor returns the call that charges for d. Use that is still in doubt is recorded again, and gives an error.
+// chargeFor returns the call that charges the store for w. It first asks the store about each
+// doubtful use, and includes those that the store never got. If the store does not answer, that use
+// is recorded again and chargeFor also returns the error.
 func (s *Server) chargeFor(w *writeBack) (_ *call, failed error) {
 	now := s.storeTime()
 	c := w.newCall(engine.Charge, chargeAt(w.limit, w.tokens, now), w.used.from)
@@ -183,8 +189,8 @@ func (c *call) addUse(u *use, now rule.Time) {
 	}
 }
 
-// refundFor returns the call that makes a refund of d, or nil if none is due now. A refund
-// must not come before its charge, so with postpone it is recorded again.
+// refundFor returns the call that sends the refund r of w, or nil if it is not to be sent now. A
+// refund must not arrive before its charge, so if postpone is set it is recorded again instead.
 func (s *Server) refundFor(w *writeBack, r refund, postpone bool) *call {
 	c := w.newCall(engine.Refund, engine.Step{Limit: r.limit, Cost: r.tokens, Receipt: r.receipt, Origin: r.origin}, 0)
 	fate := link.Void
@@ -202,7 +208,7 @@ func (s *Server) refundFor(w *writeBack, r refund, postpone bool) *call {
 	return c
 }
 
-// sendWriteBacksIn has the debts paid after d, unless that is arranged already.
+// sendWriteBacksIn calls sendWriteBacks after delay, unless a timer for that is already running.
 func (s *Server) sendWriteBacksIn(delay time.Duration) {
 	if s.writeBacks.planned.CompareAndSwap(false, true) {
 		time.AfterFunc(delay, func() {

@@ -19,13 +19,14 @@ type attempt struct {
 	cancel context.CancelFunc
 
 	// These are guarded by the link's lock.
-	deadline time.Duration // on the link's watch
+	deadline time.Duration // on the link's stopwatch
 	sentAt   time.Duration // when its last command was sent
 	sent     bool          // the store has a connection, as far as is known
 	signals  bool          // the store has called Connecting
 }
 
-// A signaller hears when a store begins to wait for a connection, and when it sends.
+// A signaller is told when a store begins to wait for a connection, and when it sends. The link
+// passes one in the context of Update, for [Connecting] to find.
 type signaller interface{ signal(sent bool) }
 
 type signallerKey struct{}
@@ -44,7 +45,7 @@ func (a *attempt) signal(sent bool) {
 	l := a.link
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if a.sent && a.signals && !sent { // the store goes on to another command, so the last was answered
+	if a.sent && a.signals && !sent { // the store is starting another command, so the last one was answered
 		l.heard(a.trip.lane.node)
 	}
 	a.sent, a.signals, a.sentAt = sent, true, l.watch.now()
@@ -54,8 +55,9 @@ func (a *attempt) signal(sent bool) {
 	}
 }
 
-// patience returns how long n may be silent. A node that was down when last tried gets
-// little more than it used to need, so that a quiet server's calls do not each wait the timeout.
+// patience returns how long n may be silent before an attempt is overdue. A node that was down when
+// it was last tried gets only a few of its usual round trips. Otherwise each call of a quiet server
+// would wait for the whole timeout.
 func (l *Link) patience(n *node) time.Duration {
 	if n.err == nil {
 		return l.timeout
@@ -81,7 +83,8 @@ func (l *Link) begin(t *trip) *attempt {
 	return a
 }
 
-// end reports whether a was still under way. If not, it has been given up on.
+// end ends a, and reports whether it was still under way. If it was not, the link has given up on
+// it.
 func (l *Link) end(a *attempt) bool {
 	_, live := l.attempts[a]
 	delete(l.attempts, a)
@@ -103,16 +106,17 @@ func (l *Link) progress(a *attempt) {
 	a.deadline = max(a.deadline, l.watch.now()+l.patience(a.trip.lane.node))
 }
 
-// mayRetry reports whether to send a trip again after the attempt a ended in err. If not,
-// it fails the trip, and its node goes down if that is at fault.
+// mayRetry reports whether to send a trip again after its attempt a ended in err. If not, it fails
+// the trip, and marks the node as down if the node is at fault.
 func (l *Link) mayRetry(a *attempt, err error) bool {
 	t := a.trip
 	spent, patience := l.watch.now()-t.since, l.timeout
 	if a.signals {
 		patience += setUpTime
 	}
-	// A connection that breaks once a command is on it may just have been idle for too long.
-	// A new one shows that it is broken while it is being set up.
+	// A connection that breaks after a command was sent may only have been idle for too long, so
+	// that does not count as a failure. A new connection that is broken fails earlier, during its
+	// set-up.
 	if !a.sent || !isBroken(err) {
 		t.failures++
 		patience = l.timeout / 2
@@ -127,25 +131,28 @@ func (l *Link) mayRetry(a *attempt, err error) bool {
 	return false
 }
 
-// maxAttempts is more than any pool has connections.
+// maxAttempts bounds the retries of a trip. It is high enough to try every stale connection of a
+// pool.
 const maxAttempts = 1000
 
-// canRepeat reports whether the store would see that another attempt at t is a repeat.
+// canRepeat reports whether t can safely be sent again: either no attempt can have taken effect, or
+// the marker would show that one has.
 func (l *Link) canRepeat(t *trip) bool {
 	return !slices.ContainsFunc(t.parts, func(p *part) bool { return p.doubt && (p.seq == 0 || !markerHolds(t.began, l.markerLife(t.lane.node))) })
 }
 
-// isBroken reports whether err is about the connection, and so not an answer.
+// isBroken reports whether err is a failure of the connection, and not an answer from the store.
 func isBroken(err error) bool {
 	_, network := errors.AsType[net.Error](err)
 	return network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, driver.ErrBadConn)
 }
 
-// overdue deals with an attempt that has had no answer by its deadline.
+// overdue handles an attempt that has had no answer by its deadline. It sends the trip again if the
+// node is answering other trips, and otherwise fails it.
 func (l *Link) overdue(a *attempt) {
 	t, n := a.trip, a.trip.lane.node
 	var err error = silence(l.timeout)
-	if l.giveUp(a); !t.lane.scripted { // the store may be slow for each key
+	if l.giveUp(a); !t.lane.scripted { // the store may need time for each key, so make later trips smaller
 		t.lane.mostKeys = min(t.lane.mostKeys, max(t.keys/2, minTripKeys))
 	}
 	switch {

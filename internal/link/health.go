@@ -11,22 +11,23 @@ import (
 	"weak"
 )
 
-// A node is a part of the store that fails as one.
+// A node is a part of the store that goes down as a whole, such as one master of a Redis Cluster.
+// An unsharded store is one node with the name "".
 type node struct {
 	name    string
 	script  lane
 	chores  lane
 	updates [updateLanes]lane
 
-	heardAt   time.Duration // its last answer, on the link's watch
+	heardAt   time.Duration // when it last answered, on the link's stopwatch
 	roundTrip time.Duration // a recent average
 
 	err     error   // why it is down, or nil
-	group   string  // one that it held when it went down
-	probing *prober // nil unless it is down and somebody cares
+	group   string  // a group that it held when it went down, for probes to write to
+	probing *prober // nil unless it is down and being probed
 
-	// refusing makes its jobs fail at once. It ends when the probes of an idle link stop,
-	// so that the next job tries the node itself.
+	// refusing makes the node's jobs fail at once. It is cleared when the node is back, and also
+	// when an idle link stops probing, so that the next job tries the node itself.
 	refusing bool
 }
 
@@ -57,16 +58,16 @@ func (l *Link) node(name string) *node {
 
 func (l *Link) heard(n *node) { n.heardAt = l.watch.now() }
 
-// A watch measures the time in which this process was able to hear the store. A process that
-// is paused, or short of CPU, misses ticks, and what it misses does not count against the store.
-// The watch runs only while there is something to wait for.
-type watch struct {
+// A stopwatch measures the time during which this process was able to hear the store. Timeouts run
+// on it. A process that is paused or short of CPU misses ticks, and the time that it misses does
+// not count against the store. The stopwatch runs only while there is something to wait for.
+type stopwatch struct {
 	elapsed  time.Duration // up to the last tick
 	tickedAt time.Time
-	planned  time.Duration // until the next tick; 0 if the watch has stopped
+	planned  time.Duration // the time until the next tick; 0 if the stopwatch has stopped
 }
 
-func (w *watch) now() time.Duration {
+func (w *stopwatch) now() time.Duration {
 	if w.planned == 0 {
 		return w.elapsed
 	}
@@ -77,7 +78,7 @@ func (l *Link) tickLength() time.Duration {
 	return min(max(l.timeout/20, time.Millisecond/4), 25*time.Millisecond)
 }
 
-// wind starts the watch if it has stopped.
+// startWatch starts the stopwatch if it has stopped.
 func (l *Link) startWatch() {
 	if l.watch.planned == 0 {
 		l.tickIn(l.tickLength())
@@ -89,9 +90,10 @@ func (l *Link) tickIn(d time.Duration) {
 	time.AfterFunc(d, l.tick)
 }
 
-// tick ends what has waited for too long, and probes the nodes that are down.
+// tick ends the attempts and jobs that have waited too long, and probes the nodes that are down.
 func (l *Link) tick() {
-	// A timer jumps the run queue, and a goroutine that has a reply to read does not.
+	// A timer's goroutine runs ahead of others that are ready. Yield, so that a reply which has
+	// arrived is read before its attempt is declared overdue.
 	runtime.Gosched()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -107,7 +109,7 @@ func (l *Link) tick() {
 	}
 	for _, n := range l.nodes {
 		for ln := range n.lanes {
-			if busy = busy || ln.waiting > 0; now-n.heardAt < l.timeout { // or an outage may be about to begin
+			if busy = busy || ln.waiting > 0; now-n.heardAt < l.timeout { // a silent node is about to be marked down, and its jobs should fall back
 				ln.drop(now-maxQueueTime, ErrBusy)
 			}
 		}
@@ -121,7 +123,8 @@ func (l *Link) tick() {
 	}
 }
 
-// goDown begins an outage of n, which holds the given group. It fails all jobs for n.
+// goDown marks n as down, fails all of its jobs, and starts probing it with a key in the given
+// group.
 func (l *Link) goDown(n *node, err error, group string) {
 	if n.refusing {
 		return
@@ -140,8 +143,8 @@ func (l *Link) goDown(n *node, err error, group string) {
 	}
 }
 
-// setCause records why n is down, or with nil that it is up. Silence says less than any
-// other error, so it does not replace one.
+// setCause records why n is down, or with nil that it is up, and tells the listeners. A timeout
+// says less than any other error, so it does not replace an earlier cause.
 func (l *Link) setCause(n *node, err error) {
 	if err == nil && n.err == nil || err != nil && n.err != nil && IsSilence(err) {
 		return

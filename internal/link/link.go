@@ -1,9 +1,23 @@
-// Package link carries jobs to a shared store, for all the limiters and caches that use it.
+// Package link carries changes to a shared store, for all the limiters and caches that use that
+// store. It batches and retries them, and decides when the store is down and when it is back. It
+// does not know what the values mean.
 //
-// A [Job] is one atomic change to some keys. Jobs that wait at the same moment travel
-// together, as a trip. A trip is sent again if its connection breaks, and leaves a marker in
-// the store so that it never takes effect twice. The link also decides when a node of the
-// store is down, and when it is back. It does not know what the values mean.
+// Start reading at [Link.Start] and [Link.Wait], and then follow Link.enqueue, Link.work and
+// Link.send. In this package "key" means a store key, which is a name in the store; see [Names].
+//
+//   - A job ([Job]) is one atomic change to some keys. Its [Task] computes the change.
+//   - A group is the keys that are sure to be on the same node, because they have the same text in
+//     braces.
+//   - A node is a part of the store that goes down as a whole.
+//   - A lane holds the jobs that are waiting for one node. Its workers are the goroutines that send
+//     them.
+//   - A trip is a batch of jobs that a worker sends together. A part is the jobs of a trip that the
+//     store changes atomically, and an attempt is one try at sending a trip.
+//   - A marker is a key that a trip writes along with its changes, so that the trip never takes
+//     effect twice.
+//   - A doubt ([Doubt]) stands for jobs that were sent and got no answer. Their marker can later
+//     tell whether they took effect.
+//   - A probe is a test write to a node that is down.
 package link
 
 import (
@@ -40,23 +54,23 @@ type Settings = struct {
 	Node     func(group string) string
 }
 
-// A RunScript runs a store's script once for each list of keys, with its argument, and
-// returns a reply or an error for each. Unless an error is about the connection, its run
-// has changed nothing.
+// A RunScript runs a store's script once for each list of keys, with the matching argument. It
+// returns a reply or an error for each run. A run that fails has changed nothing, unless the error
+// is a broken connection.
 type RunScript = func(ctx context.Context, keys [][]string, args [][]byte) ([]string, []error)
 
 // A Script is a way to carry out some jobs in one round trip, inside the store.
 type Script interface {
-	// Version names what the store's script must do.
+	// Version returns the version of the script that the store must have.
 	Version() int
 
-	// Encode returns the argument of a run for jobs, whose keys are the first count of the
-	// run's. The next is the trip's marker, unless seq is 0. It lasts for life, and holds
-	// the reply, which starts with seq.
+	// Encode returns the script's argument for jobs. Their keys are the first count keys of the
+	// run. Unless seq is 0, the next key is the trip's marker. The script stores its reply there
+	// for the given life, and the reply starts with seq.
 	Encode(seq int64, life time.Duration, count int, jobs []*Job) []byte
 
-	// Decode gives jobs their results from a reply, and returns those that the script left out.
-	// They are sent again, through Update if Decode has cleared their Scripted.
+	// Decode gives jobs their results from a reply, and returns the jobs that the script skipped.
+	// The link sends those again, through Update if Decode has cleared their Scripted field.
 	Decode(reply []byte, count int, jobs []*Job) (skipped []*Job, err error)
 }
 
@@ -71,7 +85,8 @@ var (
 const (
 	defaultTimeout = 500 * time.Millisecond
 
-	// setUpTime is how long a new connection may take, on top of the timeout.
+	// setUpTime is how long a new connection may take, on top of the timeout. ratelimit.Connecting
+	// documents it, and redisstore and sqlstore rely on the same value.
 	setUpTime = 2 * time.Second
 
 	// maxQueueTime is the longest that a job waits for a trip while the store answers.
@@ -84,24 +99,25 @@ type Link struct {
 	store   Store
 	nodeOf  func(group string) string
 	timeout time.Duration
-	lanes   uint32 // for Update, of each node
+	lanes   uint32 // how many lanes for Update each node uses
 
 	script    Script
 	runScript RunScript // nil if the store has no script of that version
 
-	cause  atomic.Pointer[error] // of the outage of some node, or nil
+	cause  atomic.Pointer[error] // why some node is down, or nil
 	owners sync.Map              // see Own
 
 	mu           sync.Mutex // guards what follows, and all that the nodes hold
 	nodes        map[string]*node
 	attempts     map[*attempt]struct{} // under way
-	watch        watch
-	usedAt       time.Duration // when the last job came, on the watch
+	watch        stopwatch
+	usedAt       time.Duration // when the last job came, on the stopwatch
 	scriptFailed bool          // a reply made no sense, so the script is used no more
 	listeners    []weak.Pointer[Listener]
 }
 
-// A Listener is told of outages. A link keeps it alive only while it is waiting.
+// A Listener is told of outages. The link holds it weakly, and keeps it from being collected only
+// while Waiting returns true during an outage.
 type Listener struct {
 	// Changed is called, on another goroutine, after a node has gone down or come back, or
 	// the cause of its outage has changed.
@@ -117,8 +133,8 @@ var links struct {
 	byStore map[Store]weak.Pointer[Link]
 }
 
-// To returns the link to store. All who use one store share its link, and so learn of an
-// outage together.
+// To returns the link to store. All users of one store get the same link, and so learn of an outage
+// together.
 func To(store Store) *Link {
 	if !reflect.ValueOf(store).Comparable() {
 		return newLink(store)
@@ -158,7 +174,10 @@ func newLink(store Store) *Link {
 	return l
 }
 
-// UseScript sends the jobs that are marked for it through script, if the store has its version.
+// UseScript makes the link send Scripted jobs through script, if the store has that version of it.
+//
+// The method CountScript is matched by name, and redisstore is released as a separate module. So
+// neither its name nor its signature may change.
 func (l *Link) UseScript(script Script) {
 	store, ok := l.store.(interface{ CountScript(version int) RunScript })
 	l.mu.Lock()
@@ -214,7 +233,8 @@ func (l *Link) IsDown(key string) bool {
 	return l.nodes[name] != nil && l.nodes[name].refusing
 }
 
-// Start sends jobs on their way. Each then needs a call of [Link.Wait].
+// Start adds jobs to their lanes, and does not wait. The caller must then call [Link.Wait] for
+// each.
 func (l *Link) Start(jobs ...*Job) {
 	for _, j := range jobs {
 		if j.node = l.nodeOf(l.Group(j.Keys[0])); j.done == nil {
@@ -228,10 +248,10 @@ func (l *Link) Start(jobs ...*Job) {
 	}
 }
 
-// Wait returns once j has been carried out or has failed. If ctx ends first, j may still be
-// carried out, and the link goes on using it.
+// Wait returns once j has been carried out or has failed. If ctx ends first, j may still be carried
+// out, and the link goes on using it.
 //
-// Any error but ctx's, [ErrBusy] and [ErrNotTogether] is the cause of an outage.
+// An error other than that of ctx, [ErrBusy] or [ErrNotTogether] means that the job's node is down.
 func (l *Link) Wait(ctx context.Context, j *Job) error {
 	for {
 		if done := ctx.Done(); done == nil {
@@ -266,15 +286,16 @@ type Job struct {
 	Keys []string
 	Task Task
 
-	// Scripted says that the link's script knows the task.
+	// Scripted says that the link's [Script] can encode the task.
 	Scripted bool
 
-	// Alone sends a job with one key in an Update of its own, with no marker. One that has written
-	// cannot be sent again, so this is for reads, and the last resort after [ErrNotTogether].
+	// Alone sends a job with one key in an Update of its own, with no marker. Such a job cannot be
+	// retried once it has written. So Alone is for reads, and for a last try after
+	// [ErrNotTogether].
 	Alone bool
 
-	// Chore says that the job is on keys which all servers use. It gets a lane apart from the
-	// calls, so that none of those waits for such a key.
+	// Chore says that the job is housekeeping on keys that all servers use. Chores have a lane of
+	// their own, so that no call waits behind a contended key.
 	Chore bool
 
 	// These are set once the job is done.
@@ -282,7 +303,7 @@ type Job struct {
 	Doubt  *Doubt // it failed, but may have taken effect
 
 	node       string
-	slots      []int // the place of each key among those of its trip
+	slots      []int // the index of each key among the keys of its part
 	priority   priority
 	queuedAt   time.Duration
 	cancelled  atomic.Bool
@@ -296,8 +317,8 @@ func (j *Job) finish(err error) {
 	j.done <- struct{}{}
 }
 
-// Recycle makes a job whose wait has ended without an error ready for another use. It reports
-// false instead if an attempt that was given up on may still be using its task.
+// Recycle resets a job for another use, after Wait has returned nil. It returns false instead if an
+// attempt that the link gave up on may still be using the job's task.
 func (j *Job) Recycle() bool {
 	if j.stillInUse {
 		return false
@@ -306,14 +327,16 @@ func (j *Job) Recycle() bool {
 	return true
 }
 
-// Slot returns the place of the job's key i among the keys of its trip.
+// Slot returns the index of the job's key i among all the keys that it is sent with.
 func (j *Job) Slot(i int) int { return j.slots[i] }
 
 // A Task is what a job does to its keys.
 type Task interface {
-	// Change reads and writes values at the store's time, in Unix nanoseconds. It may be
-	// called several times, also at once, so it must change nothing else. It returns what to
-	// call if this is the run that takes effect, or nil.
+	// Change reads and writes values. now is the store's time in Unix nanoseconds.
+	//
+	// Retries may call Change several times, even concurrently, so it must change nothing but
+	// values. To pass a result out it returns a function, keep, which may be nil. The link calls
+	// only the keep of the run that took effect.
 	Change(now int64, values Values) (keep func())
 }
 
@@ -323,7 +346,8 @@ type TaskFunc func(now int64, values Values) (keep func())
 // Change calls f.
 func (f TaskFunc) Change(now int64, values Values) func() { return f(now, values) }
 
-// A Sheet holds the values of a trip's keys while its jobs change them in turn.
+// A Sheet holds the values of the keys that are sent together, while their jobs change them in
+// turn.
 type Sheet struct {
 	Values [][]byte
 	TTLs   []time.Duration // 0 for a key that no job has written
@@ -332,7 +356,7 @@ type Sheet struct {
 // For returns the part of s that belongs to j.
 func (s *Sheet) For(j *Job) Values { return Values{s, j.slots} }
 
-// Values are those of one job's keys, by their index in the job.
+// Values gives a task the values of its job's keys, by their index in Job.Keys.
 type Values struct {
 	sheet *Sheet
 	slots []int
@@ -344,7 +368,7 @@ func (v Values) Len() int { return len(v.slots) }
 // Get returns the value of key i, which is empty if there is none. The caller must not modify it.
 func (v Values) Get(i int) []byte { return v.sheet.Values[v.slots[i]] }
 
-// Set stores value under key i for a time above 0.
+// Set stores value under key i for ttl, which must be above 0.
 func (v Values) Set(i int, value []byte, ttl time.Duration) {
 	v.sheet.Values[v.slots[i]], v.sheet.TTLs[v.slots[i]] = value, ttl
 }

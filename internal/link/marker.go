@@ -10,13 +10,14 @@ import (
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// A marker is a key in the store that one trip at a time writes along with its changes. It
-// starts with the trip's sequence number, so an attempt that finds that number or a later one
-// knows that it is a repeat. The rest says what the first attempt came to.
+// A marker is a key that a trip writes atomically with its changes. One trip at a time uses it. Its
+// value starts with the trip's sequence number, so an attempt that finds that number or a later one
+// knows that it is a repeat. The rest of the value gives the result of the attempt that took
+// effect.
 type marker struct {
 	owner string
 	seq   int64
-	whole string // its name in a store of one piece, where it need not follow the group
+	whole string // its name in an unsharded store, where it need not be in the trip's group
 }
 
 func (ln *lane) takeMarker() *marker {
@@ -40,8 +41,9 @@ func (m *marker) name(l *Link, p *part, whole bool) string {
 	return m.whole
 }
 
-// markerLife returns how long a node must keep a trip's marker. A store of one piece has only
-// a few for each server, so they can outlast most outages. Any other has them in each group.
+// markerLife returns how long a node must keep a trip's marker. An unsharded store has only a few
+// markers for each server, so they can be kept long enough to outlast most outages. A sharded store
+// has markers in every group, so they must expire sooner.
 func (l *Link) markerLife(n *node) time.Duration {
 	if n.name == "" {
 		return max(15*time.Minute, 4*l.timeout)
@@ -61,7 +63,8 @@ func readMarker(value []byte) (seq int64, run int) {
 	return rule.Number(value), int(max(rule.Number(value[8:]), 0))
 }
 
-// A Doubt is about jobs that failed after they were sent: the store may have carried them out.
+// A Doubt stands for jobs that failed after they were sent, so the store may have carried them out.
+// [Link.Resolve] finds out whether it did.
 type Doubt struct {
 	marker string // "" if there is no way to tell
 	seq    int64

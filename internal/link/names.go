@@ -11,8 +11,8 @@ import (
 	"github.com/ratelimit/ratelimit/internal/key"
 )
 
-// Names makes the names of keys in a store. Each is the store's prefix, the format's
-// version, a group in braces, and an owner that starts with a mark for its kind:
+// Names makes store keys. Each has the store's prefix, the format's version, a group in braces, an
+// owner whose first character shows its kind, and the hash of the user's key:
 //
 //	ratelimit:v1:{87e5}:play:5ca2bc5f8250f26e3517a2e0ec80d0e3
 type Names struct {
@@ -47,7 +47,7 @@ func (n *Names) Digest(k key.Key) Digest {
 	return Digest{[2]byte(first[:]), [16]byte(whole[:])}
 }
 
-// Sum returns the hash of k after a label, keyed with the store's secret if it has one.
+// Sum returns the hash of label followed by k. It is an HMAC if the store has a secret.
 func (n *Names) Sum(label string, k key.Key) [sha256.Size]byte {
 	if n.macs == nil {
 		return sha256.Sum256(k.Append(append(make([]byte, 0, 128), label...)))

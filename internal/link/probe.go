@@ -13,12 +13,12 @@ const (
 	// probePause is the time between tries of a node that is down.
 	probePause = 150 * time.Millisecond
 
-	// probeFor is how long after the link's last job such a node is still tried, if no listener waits for it.
+	// probeFor is how long after the link's last job it goes on probing, if no listener is waiting.
 	probeFor = 700 * time.Millisecond
 )
 
-// A prober tries to write to a node that is down. A read would not do: a store that is
-// read-only or out of memory still answers those.
+// A prober keeps trying to write to a node that is down. A read would prove too little, because a
+// store that is read-only or out of memory still answers reads.
 type prober struct {
 	ctx      context.Context
 	stop     context.CancelFunc
@@ -26,7 +26,7 @@ type prober struct {
 	rounds   int
 	answered bool // a probe has come back
 
-	waiting []*Listener // kept alive, so that a limiter which is dropped still writes back
+	waiting []*Listener // keeps them alive, so that a limiter that the program has dropped still writes back
 }
 
 func (l *Link) startProbing(n *node) {
@@ -44,6 +44,8 @@ func (n *node) stopProbing() {
 	n.probing, n.refusing = nil, false
 }
 
+// keepProbing sends the next probes to n if they are due, or stops probing if nobody needs the
+// node.
 func (l *Link) keepProbing(n *node, now time.Duration) {
 	p := n.probing
 	p.waiting = p.waiting[:0]
@@ -59,15 +61,16 @@ func (l *Link) keepProbing(n *node, now time.Duration) {
 	if now < p.nextAt {
 		return
 	}
-	// If no probe comes back, the pool may be full of connections that have gone silent. The
-	// store only makes a new one once they are all in use.
+	// If no probe comes back, the client's pool may be full of dead connections. The client opens a
+	// new one only when all of those are in use, so send more and more probes at once.
 	probes := 1
 	if !p.answered && p.rounds < 4 {
 		probes = [...]int{1, 4, 8, 16}[p.rounds]
 	}
 	p.nextAt, p.rounds = now+probePause, p.rounds+1
 	for range probes {
-		// A probe holds a connection while it waits, so only now and then does one wait for a slow set-up.
+		// A probe occupies a connection while it waits, so only every eighth round waits for a slow
+		// set-up.
 		patience := l.probeTime(n)
 		if p.rounds%8 == 0 {
 			patience += setUpTime
@@ -84,8 +87,8 @@ func (l *Link) probeTime(n *node) time.Duration {
 // setUpTrips is about how many round trips a new connection and a probe on it take.
 const setUpTrips = 8
 
-// A probeContext gives each round trip of a probe its own time, as far as the store tells them
-// apart. So its deadline moves, for the stores that go by a deadline alone.
+// A probeContext gives each round trip of a probe its own timeout, if the store calls [Connecting]
+// for each. Its deadline moves to match, for stores that look only at the deadline.
 type probeContext struct {
 	context.Context
 	timer *time.Timer // cancels it
@@ -119,7 +122,8 @@ func (c *probeContext) end() (late bool) {
 	return time.Since(c.sentAt) > c.each
 }
 
-// probe tries n once. It has patience until the store has a connection, and then each for a round trip.
+// probe tries one write to n, and records whether the node is up. It allows the time patience for
+// getting a connection, and the time each for every round trip after that.
 func (l *Link) probe(n *node, p *prober, key string, patience, each time.Duration) {
 	base, cancel := context.WithCancel(p.ctx)
 	defer cancel()

@@ -12,46 +12,49 @@ const (
 	// client has at least 10 connections, and the application needs some too.
 	scriptWorkers = 8
 
-	// spareWorkers of those are kept free, so that a job for a far store seldom waits a round trip for one.
+	// spareWorkers of those are normally left free, so that a job for a distant store seldom has to
+	// wait a whole round trip for a worker.
 	spareWorkers = 3
 
-	// To a node that answers within nearby, fewer and larger trips carry more.
+	// A node that answers within nearby gets only nearWorkers, because fewer and larger trips are
+	// then faster.
 	nearby, nearWorkers = time.Millisecond, 2
 
 	// updateLanes is the most Update calls that are under way to one node. Jobs for the same
 	// key mostly share a lane, where they travel together instead of conflicting.
 	updateLanes = 4
 
-	// A trip takes no further job once it has a number of keys between these two.
+	// A trip takes no more jobs once it has enough keys. That number varies between these two.
 	minTripKeys, maxTripKeys = 16, 256
 
-	// fairFrom is the number of waiting keys from which callers take turns.
+	// fairFrom is the number of waiting keys at which a lane starts to serve groups fairly, instead
+	// of in order of arrival.
 	fairFrom = maxTripKeys
 )
 
-// A lane is a queue of jobs for one node, and the goroutines that send them.
+// A lane holds jobs that are waiting for one node, and counts the workers that send them.
 type lane struct {
 	node     *node
 	scripted bool
 
 	jobs    jobHeap
-	waiting int // keys in the queue
-	inTrips int // keys in trips
+	waiting int // the number of keys in jobs
+	inTrips int // the number of keys in trips that are under way
 
-	// Under a backlog, callers take turns. A job's round is how many keys its busiest
-	// group has had queued before it, so a flood waits behind itself.
+	// When many jobs are waiting, the lane serves them in rounds. Each key that a group adds moves
+	// that group's next job one round later. So a flood on one group delays only that group.
 	round   int64
 	rounds  map[string]int64 // the next round of each group
 	arrived int64
 
-	mostKeys int // of a trip through Update; it shrinks when one takes too long
+	mostKeys int // the size of a trip through Update; it shrinks when one takes too long
 
 	workers int
 	idle    int       // those of the workers that are about to take a trip
 	markers []*marker // that no trip is using
 }
 
-// A turn is a job's place in its lane.
+// A priority orders the jobs of a lane. The lowest is sent first.
 type priority struct{ round, arrived int64 }
 
 type jobHeap []*Job
@@ -115,7 +118,7 @@ func (l *Link) nextRound(ln *lane, j *Job) int64 {
 	return round
 }
 
-// staff starts a worker if jobs are waiting and none is about to take them.
+// addWorkerIfNeeded starts a worker if jobs are waiting and no worker is about to take them.
 func (l *Link) addWorkerIfNeeded(ln *lane) {
 	if ln.waiting > 0 && ln.idle == 0 && ln.workers < ln.mostWorkers() {
 		ln.workers++
@@ -134,7 +137,8 @@ func (ln *lane) mostWorkers() int {
 	return scriptWorkers
 }
 
-// work sends trips until the lane is empty, or one of them is given up.
+// work is a worker. It sends trips until the lane is empty, or until one of its trips fails or is
+// given up on.
 func (l *Link) work(ln *lane) {
 	for {
 		runtime.Gosched() // lets the callers that are ready to run join the trip
@@ -157,7 +161,7 @@ func (l *Link) work(ln *lane) {
 	}
 }
 
-// nextTrip takes the first jobs out of the queue. It returns nil if there are none.
+// nextTrip takes the first jobs out of the lane, as a trip. It returns nil if there are none.
 func (l *Link) nextTrip(ln *lane) *trip {
 	most := ln.mostKeys
 	if ln.scripted {
@@ -185,7 +189,7 @@ func (l *Link) nextTrip(ln *lane) *trip {
 	return t
 }
 
-// drop fails the queued jobs that have waited since before the given time.
+// drop fails the waiting jobs that arrived before the given time.
 func (ln *lane) drop(before time.Duration, err error) {
 	kept := ln.jobs[:0]
 	for _, j := range ln.jobs {

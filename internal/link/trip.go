@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// A trip is some jobs that travel to one node together.
+// A trip is a batch of jobs that are sent to one node together.
 type trip struct {
 	lane   *lane
 	jobs   []*Job
@@ -15,23 +15,23 @@ type trip struct {
 	parts  []*part // that are not done
 
 	began    time.Time     // by the system's clock
-	since    time.Duration // on the link's watch, when the first attempt began or a part was last done
+	since    time.Duration // when the first attempt began or a part was last done, on the stopwatch
 	attempts int
-	resent   bool // after an attempt that had no answer
+	resent   bool // it was sent again after an attempt that had no answer
 	failures int  // attempts that failed on a new connection, or that the store answered with an error
 }
 
-// A part is the jobs of a trip that the store changes atomically: all of them, or on a store
-// with several nodes those of one group.
+// A part is the jobs of a trip that the store changes atomically. On an unsharded store that is all
+// of them, and otherwise those of one group. A job that is Alone is a part by itself.
 type part struct {
 	jobs  []*Job
 	keys  []string // those of the jobs, each once, and then the marker's
-	count int      // of the jobs' keys
-	seq   int64    // that the marker gets, or 0 if there is none
+	count int      // how many of keys belong to the jobs
+	seq   int64    // the sequence number for the marker, or 0 if there is no marker
 	arg   []byte   // for the script
 
 	// These are guarded by the link's lock.
-	runs  [][]func() // for Update: what to call if each run of the tasks is the one that took effect
+	runs  [][]func() // for Update: the keep functions from each run of the tasks
 	doubt bool       // an attempt may have taken effect
 }
 
@@ -39,7 +39,7 @@ type part struct {
 type result struct {
 	err   error
 	reply string // of the script
-	run   int    // of the tasks
+	run   int    // the index in part.runs of the run that took effect
 }
 
 // pack divides the jobs of t into parts.
@@ -101,8 +101,9 @@ func (p *part) listKeys() {
 	p.count = len(p.keys)
 }
 
-// send makes attempts until t is done or has failed, and leaves its worker idle. It reports
-// false if the worker must end instead, because it was given up on while it waited.
+// send makes attempts until t is done or has failed. It returns true if t is done, and the calling
+// worker is then counted as idle. It returns false if the worker must exit, because t has failed or
+// the link has given up on this attempt.
 func (l *Link) send(t *trip) bool {
 	for {
 		l.mu.Lock()
@@ -139,8 +140,8 @@ func (l *Link) send(t *trip) bool {
 	}
 }
 
-// sort takes the parts that a has done out of its trip, and returns their indexes. It also
-// returns the error of the rest, if there are any.
+// collectResults removes the parts that a has completed from its trip, and returns their indexes.
+// If any parts are left, it also returns the error of the last.
 func (l *Link) collectResults(a *attempt, results []result) (done []int, err error) {
 	t, parts := a.trip, a.trip.parts
 	t.parts = nil
@@ -164,7 +165,7 @@ func (l *Link) collectResults(a *attempt, results []result) (done []int, err err
 	return done, err
 }
 
-// isDeclined reports whether err is from a store that is well, and has written nothing.
+// isDeclined reports whether err comes from a healthy store that chose to write nothing.
 func (p *part) isDeclined(err error) bool {
 	return errors.Is(err, ErrNotTogether) && len(p.keys) > 1 || errors.Is(err, ErrBusy)
 }
@@ -177,8 +178,8 @@ func (t *trip) release() {
 	t.lane.markers = append(t.lane.markers, t.marker)
 }
 
-// fail ends the jobs that are left of t, and its worker's place in the lane. The trip's marker
-// is not used again, so that it can still tell whether they took effect.
+// fail ends the remaining jobs of t with err, and removes its worker from the lane's count. The
+// trip's marker is not reused, so that it can still tell whether the jobs took effect.
 func (l *Link) fail(t *trip, err error) {
 	for _, p := range t.parts {
 		var doubt *Doubt
@@ -196,7 +197,8 @@ func (l *Link) fail(t *trip, err error) {
 	l.addWorkerIfNeeded(t.lane)
 }
 
-// deliver gives the jobs of a part their results.
+// deliver gives the jobs of a part their results. If the script's reply cannot be decoded, the link
+// marks the node as down and stops using the script.
 func (l *Link) deliver(t *trip, p *part, r result) {
 	var skipped []*Job
 	err := r.err

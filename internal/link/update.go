@@ -53,7 +53,7 @@ func (l *Link) update(a *attempt, p *part) result {
 				return nil
 			}
 		}
-		if wrote && late { // one conflict has followed another
+		if wrote && late { // change is being called again after a conflict, and the trip has taken too long
 			r.err = ErrBusy
 			return nil
 		}

@@ -1,8 +1,15 @@
-// Package override keeps the stored overrides of a limiter: limits that an operator has given
-// to single keys. Each server has a copy of them all, so a call looks one up with no round trip.
+// Package override keeps a limiter's stored overrides: limits that an operator has given to single
+// keys. Each server has a copy of them all, so a call looks one up with no round trip.
 //
-// The overrides are divided into pages, and an index has a stamp for each page. So a change
-// writes one page, and a server reads only the pages whose stamps have changed.
+// Start reading at [Set.Find] for a look-up, [Book.Refresh] for how the copy stays current, and
+// [Book.Put] for a change.
+//
+//   - A record ([Record]) is one override.
+//   - A page is one value in the store. The records are spread over 64 pages.
+//   - The index is one more value, which has a stamp for each page. A stamp is a random number that
+//     is replaced whenever its page changes. So a change writes one page and the index, and a
+//     server reads only the pages whose stamps have changed.
+//   - The book ([Book]) is one server's copy. It has a [Set] for each bucket.
 package override
 
 import (
@@ -18,7 +25,7 @@ import (
 type Record struct {
 	Owner, Key string // the bucket, by its name in the store, and the first part of the keys
 	Limit      string // in the text form
-	Until      int64  // in Unix microseconds, or 0 for good
+	Until      int64  // when it expires, in Unix microseconds; 0 for never
 }
 
 // Holds reports whether r is in force at now.
@@ -28,7 +35,7 @@ type recordID struct{ owner, key string }
 
 func (r *Record) id() recordID { return recordID{r.Owner, r.Key} }
 
-// An Entry is a record, with room for what the limiter makes of it.
+// An Entry is a record, and a cache for the limit that the limiter prepares from it.
 type Entry[P any] struct {
 	Record
 	Prepared atomic.Pointer[P]
@@ -38,7 +45,8 @@ type Entry[P any] struct {
 type Set[P any] struct {
 	byKey sync.Map
 
-	// seen has a bit set for each key that has ever had an override, which spares most others the map.
+	// seen has a bit set for each key that has ever had an override. Most other keys find their bit
+	// clear, and skip the map.
 	seen [2048]atomic.Uint64
 }
 
@@ -55,7 +63,7 @@ func (s *Set[P]) add(r Record) {
 	s.byKey.Store(r.Key, &Entry[P]{Record: r})
 }
 
-// Find returns the entry of a key, which may have run out, or nil.
+// Find returns the entry of a key, or nil. The entry may have expired; see [Record.Holds].
 func (s *Set[P]) Find(key string) *Entry[P] {
 	if word, bit := s.bitOf(key); word.Load()&bit == 0 {
 		return nil
@@ -86,7 +94,7 @@ type Book[P any] struct {
 	local    [1 + pageCount][]byte // stands in for the store if there is none
 }
 
-// A page is what the store had in one of its pages when the index gave it this stamp.
+// A page is the records of one stored page, and the stamp that the index had for them.
 type page struct {
 	stamp   uint64
 	records []Record
@@ -109,7 +117,7 @@ func (b *Book[P]) Of(owner string) *Set[P] {
 	return b.sets[owner]
 }
 
-// keep makes p the copy of page n.
+// keep replaces the book's copy of page n with p, and updates the sets to match.
 func (b *Book[P]) keep(n int, p page) {
 	b.mu.Lock()
 	gone, changed := make(map[recordID]Record, len(b.pages[n].records)), map[string]*Set[P]{}

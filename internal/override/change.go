@@ -25,11 +25,12 @@ const (
 
 var errFull = fmt.Errorf("there are %d stored overrides, which is the most: remove some, or bring a plan's limit with each draw", maxRecords)
 
-// Put stores r in place of any override of its key. With no Limit it only removes that.
+// Put stores r, replacing any override of the same key. If r has no Limit, Put only removes that
+// override.
 func (b *Book[P]) Put(ctx context.Context, r Record) error {
 	own := pageOf(r.Key)
 	err := b.put(ctx, r, []int{own})
-	if errors.Is(err, errFull) { // other pages may have records that have run out
+	if errors.Is(err, errFull) { // other pages may have expired records to drop
 		all := make([]int, pageCount)
 		for i := range all {
 			all[i] = (own + i) % pageCount
@@ -39,7 +40,7 @@ func (b *Book[P]) Put(ctx context.Context, r Record) error {
 	return err
 }
 
-// put is Put for a record of the first of the given pages. It drops from each what has run out.
+// put stores r in the first of the given pages, and drops the expired records from all of them.
 func (b *Book[P]) put(ctx context.Context, r Record, numbers []int) error {
 	stamp := rand.Uint64() | 1
 	return b.run(ctx, numbers, func(now time.Time, x *index, pages []page) error {
@@ -73,7 +74,8 @@ type values interface {
 	Set(i int, value []byte, ttl time.Duration)
 }
 
-// run reads the pages with the given numbers, lets change edit them, and keeps a copy. All of that is one atomic step.
+// run atomically reads the index and the pages with the given numbers, lets change edit them, and
+// writes what has changed. It then updates the book's copy of those pages.
 func (b *Book[P]) run(ctx context.Context, numbers []int, change edit) error {
 	var outcome error
 	task := func(now time.Time, v values) (keep func()) {
@@ -113,7 +115,8 @@ func apply(now time.Time, v values, numbers []int, change edit) ([]page, error) 
 		p, listed := &pages[i], &x[numbers[i]]
 		p.stamp = listed.Stamp
 		if p.records, err = decodePage(v.Get(1 + i)); int(listed.Records) != len(p.records) {
-			// The store has evicted the page or the index. A new stamp brings all servers to what is left.
+			// The store has evicted the page or the index. A new stamp makes every server read what
+			// is left.
 			p.stamp, listed.Records = rand.Uint64()|1, uint32(len(p.records))
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/key"
 )
 
-// This file is the stored form, which docs/internals/stored-format.md lays out.
+// This file encodes overrides for the store. See docs/internals/stored-format.md.
 
 const (
 	version   = 1
@@ -20,7 +20,7 @@ var errVersion = errors.New("the stored overrides are damaged, or in the format 
 
 func pageOf(k string) int { return int(crc32.ChecksumIEEE([]byte(k)) % pageCount) }
 
-// An index says of each page what it holds. The zero index is that of an empty store.
+// An index has the stamp and the number of records of each page. An empty store has the zero index.
 type index [pageCount]struct {
 	Stamp   uint64 // random, and new with each change
 	Records uint32

@@ -7,16 +7,18 @@ import (
 	"time"
 )
 
-// The ages of a book. It is due from dueAfter since it was last read, and stale from twice that.
+// The ages of a book. It is due once dueAfter has passed since it was last read, and stale after
+// twice that.
 const (
 	fresh = iota
-	due   // a call has it read in the background
-	stale // a call waits for that, because the server is new or has been idle
+	due   // the next call starts a read in the background
+	stale // calls wait for a read, because the server is new or has been idle
 
 	dueAfter = 2 * time.Second
 )
 
-// freshness says when a book must be read again. Timers move its age on, so that calls need not read the clock.
+// freshness tracks when a book must be read again. Timers advance its age, so that calls need not
+// read the clock.
 type freshness struct {
 	age atomic.Int32
 
@@ -34,8 +36,9 @@ type reading struct {
 // IsFresh reports whether a call can do without [Book.Refresh].
 func (f *freshness) IsFresh() bool { return f.age.Load() == fresh }
 
-// Refresh has b read again. It waits for that only if b is stale, and then returns the error of ctx or
-// of the store. While the store is down, the overrides that were last read stay in force.
+// Refresh starts a read of b if one is needed. It waits for the read only if b is stale, and then
+// returns the error of ctx or of the store. While the store is down, the overrides that were last
+// read stay in force.
 func (b *Book[P]) Refresh(ctx context.Context) error {
 	f := &b.freshness
 	f.mu.Lock()
