@@ -14,13 +14,15 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// Check tries all that a limiter does with Redis, so that a program can learn of a mistake
-// as it starts. Its error names the cause: the address, the password, the permissions, the
-// version or the sharding. It waits no longer than a call on a new connection would.
+// Check tests that a limiter can use Redis, by writing a short-lived key through a script. Call it
+// at start-up to find a mistake early; the store works without it.
+//
+// The error names the likely cause: the address, the password, the permissions, the version or the
+// sharding. Check waits at most the store's timeout plus 2 s.
 func (s *Store) Check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout+setUpTime)
 	defer cancel()
-	done := make(chan error, 1) // only a plain client can be made to keep a deadline
+	done := make(chan error, 1) // Update gets a goroutine, because only a *redis.Client can be made to obey a deadline
 	go func() {
 		done <- s.Update(ctx, []string{s.prefix + "v1:{0000}#check"}, func(time.Time, [][]byte) []ratelimit.Write {
 			return []ratelimit.Write{{Value: []byte("check"), TTL: time.Second}}
@@ -38,7 +40,8 @@ func (s *Store) Check(ctx context.Context) error {
 	}
 }
 
-// causes says what to check, by some words of an error from Redis. The first that matches counts.
+// causes maps words in an error from Redis to what the operator should check. The first match
+// counts.
 var causes = []struct {
 	words  []string
 	advice string
@@ -72,7 +75,7 @@ func explain(err error) error {
 	return fmt.Errorf("redisstore: %w", err)
 }
 
-// A closedError tells the limiter that there is no point in trying again.
+// A closedError also matches [os.ErrClosed], which tells the limiter to stop probing.
 type closedError struct{ error }
 
 func (e closedError) Unwrap() error      { return e.error }

@@ -12,7 +12,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// A layout says which keys one script can reach.
+// A layout says how the deployment is sharded, and so which keys one script can reach.
 type layout = int32
 
 const (
@@ -28,8 +28,9 @@ type cluster interface {
 	ReloadState(ctx context.Context)
 }
 
-// node names the node that holds a group. Behind a client that does not tell, all
-// shards have one name, and so share their outages.
+// node returns the name of the node that holds a group; see [ratelimit.StoreSettings]. If the
+// client cannot tell, as behind a proxy, all shards get the same name and so count as down
+// together.
 func (s *Store) node(group string) string {
 	switch layout := s.layout.Load(); {
 	case s.cluster == nil && layout <= whole:
@@ -72,16 +73,17 @@ func (s *Store) learnLayout(ctx context.Context) (l layout, err error) {
 	return s.layout.Load(), nil
 }
 
-// With this many keys in a probe, two shards pass for one once in two billion tries.
+// probeKeys is how many keys probeLayout writes. With this many, two shards are mistaken for one
+// only once in two billion tries.
 const probeKeys = 32
 
 const countFound = `local n = 0
 for _, value in ipairs(redis.call('MGET', unpack(KEYS))) do n = n + (value and 1 or 0) end
 return tostring(n)`
 
-// probeLayout writes keys one by one, so that each goes to its own shard, and then counts
-// how many of them one script can see. A proxy that routes a script by its first key
-// gives no error, so there is no other way to find it out.
+// probeLayout writes keys one by one, so that each goes to its own shard, and then counts how many
+// of them one script can see. There is no other way to detect a proxy that routes a script by its
+// first key, because such a proxy gives no error.
 func (s *Store) probeLayout(ctx context.Context) (layout, error) {
 	var spread, together []string
 	for i := range probeKeys {
@@ -110,7 +112,8 @@ func (s *Store) probeLayout(ctx context.Context) (layout, error) {
 	return byKey, nil
 }
 
-// isAboutShards reports whether err refuses keys on different shards. Each proxy has its own words for that.
+// isAboutShards reports whether err says that the keys are on different shards. Each proxy words
+// that differently.
 func isAboutShards(err error) bool {
 	text := strings.ToLower(err.Error())
 	return slices.ContainsFunc([]string{"slot", "shard", "same "}, func(word string) bool { return strings.Contains(text, word) })

@@ -25,9 +25,10 @@ var (
 	countScript, updateScript = newScript(countSource), newScript(updateSource)
 )
 
-// CountScript is for the limiter. It returns a function that has Redis decide the common
-// calls in one round trip, or nil if the limiter is of a release that needs another
-// version of that script. The limiter then uses [Store.Update] alone.
+// CountScript is called by the limiter, and programs have no need of it. It returns a function that
+// has Redis decide the common calls in one round trip. If the limiter asks for a version of the
+// script that this release lacks, CountScript returns nil, and the limiter uses only
+// [Store.Update].
 func (s *Store) CountScript(version int) func(ctx context.Context, keys [][]string, args [][]byte) ([]string, []error) {
 	if version != 2 {
 		return nil
@@ -37,7 +38,9 @@ func (s *Store) CountScript(version int) func(ctx context.Context, keys [][]stri
 	}
 }
 
-// run runs a script once for each list of keys, with its argument. It returns a reply or an error for each.
+// run runs a script once for each list of keys, with the matching argument, and returns a reply or
+// an error for each run. It sends the script's hash first, and its source if Redis does not know
+// that.
 func (s *Store) run(ctx context.Context, sc *script, keys [][]string, args [][]byte) ([]string, []error) {
 	replies, errs := make([]string, len(keys)), make([]error, len(keys))
 	layout, err := s.learnLayout(ctx)
@@ -107,8 +110,9 @@ func (s *Store) send(ctx context.Context, cmds []once) {
 	_, _ = pipe.Exec(ctx)
 }
 
-// sendToMaster sends a command that has a deadline straight to its Cluster node, as only a node's
-// own client can be made to keep one. It reports false if the command has yet to be sent.
+// sendToMaster sends a command that has a deadline straight to its Cluster node, because only a
+// node's own client can be made to obey a deadline. It returns false if the caller must still send
+// the command.
 func (s *Store) sendToMaster(ctx context.Context, cmd once) bool {
 	deadline, ok := ctx.Deadline()
 	if !ok || s.cluster == nil {
@@ -125,8 +129,8 @@ func (s *Store) sendToMaster(ctx context.Context, cmd once) bool {
 // setUpTime is how long the limiter lets a new connection take; see [ratelimit.Connecting].
 const setUpTime = 2 * time.Second
 
-// clientFor returns a view of the client whose reads last as long as the limiter waits for
-// them. go-redis does not end a read with its context, and has a timeout of its own.
+// clientFor returns a view of the client whose read timeout is as long as the limiter will wait.
+// That is needed because go-redis ignores the context during a read, and applies its own timeout.
 func (s *Store) clientFor(ctx context.Context) redis.UniversalClient {
 	client, ok := s.client.(*redis.Client)
 	if !ok {
@@ -141,7 +145,8 @@ func (s *Store) clientFor(ctx context.Context) redis.UniversalClient {
 	return client
 }
 
-// once is a command that the client never sends again by itself, because the limiter decides that.
+// once is a command that go-redis never retries, because only the limiter knows whether that is
+// safe.
 type once struct{ *redis.StringCmd }
 
 func (once) NoRetry() bool { return true }
@@ -163,15 +168,17 @@ func command(ctx context.Context, verb, text string, keys []string, claim string
 	return once{cmd}
 }
 
-// An argument is the last one of a command. go-redis encodes it once it has a connection
-// that is ready, which is the only way to learn when the wait for one has ended.
+// An argument is the last argument of a command. go-redis encodes it only when it has a connection
+// ready. That is the only way to learn that the wait for a connection has ended, so encoding it
+// calls sending.
 type argument struct {
 	ctx     context.Context
 	sending func()
 	bytes   []byte
 }
 
-// MarshalBinary stops a command that the limiter has given up on from being sent late.
+// MarshalBinary returns an error if the limiter has given up on the command, so that it is not sent
+// late.
 func (a *argument) MarshalBinary() ([]byte, error) {
 	a.sending()
 	return a.bytes, a.ctx.Err()

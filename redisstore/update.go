@@ -17,9 +17,11 @@ const (
 	didRead, didClaim, didWrite             = 0, 1, 2
 )
 
-// Update implements [ratelimit.Store]. It reads the keys in one round trip, and writes them
-// in another if they have not changed. After a conflict it claims them, so that other servers
-// stand back for a moment.
+// Update implements [ratelimit.Store]. The limiter calls it, and programs have no need to.
+//
+// It reads the keys in one round trip, and writes them in a second if they have not changed
+// meanwhile. After a conflict it asks other servers to leave those keys alone for a moment, and
+// tries again.
 func (s *Store) Update(ctx context.Context, keys []string, change func(now time.Time, values [][]byte) []ratelimit.Write) error {
 	u := update{store: s, keys: keys, owner: rand.Uint64()}
 	err := u.exchange(ctx, askRead, nil)
@@ -39,13 +41,16 @@ func (s *Store) Update(ctx context.Context, keys []string, change func(now time.
 	return err
 }
 
-// backOff waits for about the time that another server needs its claim, which is one round trip.
+// backOff waits for about one round trip, which is how long another server needs its claim.
 func backOff(roundTrip time.Duration) {
 	time.Sleep(rand.N(min(2*roundTrip, 100*time.Millisecond) + 200*time.Microsecond))
 }
 
-// claimKey returns the key that holds the claim on keys. A lone key has none, so that it
-// can be reached while its slot is moving.
+// claimKey returns the Redis key that holds the write claim on keys. A server takes that claim
+// after a conflict, so that others let it finish; see update.lua. It has nothing to do with the
+// claims of calls in flight.
+//
+// An update of a single key uses no claim, so that it still works while the key's slot is moving.
 func (s *Store) claimKey(l layout, keys []string) string {
 	switch {
 	case len(keys) == 1:
@@ -70,7 +75,7 @@ type update struct {
 	seen      []byte // the values as the script encodes them
 }
 
-// exchange runs update.lua, which lays out its argument and its reply.
+// exchange runs update.lua once. That file describes the argument and the reply.
 func (u *update) exchange(ctx context.Context, ask byte, writes []ratelimit.Write) error {
 	le := binary.LittleEndian
 	arg := le.AppendUint64(le.AppendUint32([]byte{ask}, uint32(len(u.keys))), u.owner)

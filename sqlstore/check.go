@@ -10,21 +10,25 @@ import (
 )
 
 const (
-	// setUpTime is what a limiter gives a new connection, on top of the timeout.
+	// setUpTime is how long the limiter lets a new connection take; see [ratelimit.Connecting].
 	setUpTime = 2 * time.Second
 
-	// lastWord is how long an Update that has run out of time has to say what it was waiting for.
+	// lastWord is how much longer Check waits for an Update that has timed out, whose own error
+	// says more than a bare timeout.
 	lastWord = 100 * time.Millisecond
 )
 
-// Check tries all that a limiter does with the database, so that a program can learn of a
-// mistake as it starts. It makes the table if that is missing. Its error names the cause, such as
-// the address, the password or the permissions. It waits about as long as a call on a new connection would.
+// Check tests that a limiter can use the database, by reading, writing and deleting rows. It
+// creates the table if that is missing. Call it at start-up to find a mistake early; the store
+// works without it.
+//
+// The error names the likely cause, such as the address, the password or the permissions. Check
+// waits at most about the store's timeout plus 2 s.
 func (s *Store) Check(ctx context.Context) error {
 	patience := s.settings.Timeout + setUpTime
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	done := make(chan error, 1) // not every driver keeps a deadline
+	done := make(chan error, 1) // Update gets a goroutine, because not every driver obeys a deadline
 	go func() {
 		done <- s.Update(ctx, []string{s.settings.Prefix + "v1:{0000}#check"}, func(time.Time, [][]byte) []ratelimit.Write {
 			s.sweeper.hurry() // so that it deletes too
@@ -53,7 +57,7 @@ func (s *Store) explain(err error) error {
 	return fmt.Errorf("sqlstore: %w", err)
 }
 
-// An alias is an error that also counts as another, which tells the limiter what to do about it.
+// An alias is an error that also matches a second one, which tells the limiter how to handle it.
 type alias struct {
 	error
 	also error

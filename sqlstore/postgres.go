@@ -23,9 +23,11 @@ const PostgresTable = `CREATE TABLE IF NOT EXISTS ratelimit_v1 (
 	expires bigint NOT NULL
 ) WITH (fillfactor = 70)`
 
-// Postgres returns a store in a PostgreSQL database, for servers to share. It makes no
-// connection; see [Store.Check]. The pool db stays the caller's to use and close. The store
-// mostly takes one or two of its connections, and never more than four.
+// Postgres returns a store in a PostgreSQL database, for servers to share. It makes no connection;
+// see [Store.Check]. It panics if db is nil.
+//
+// The caller still owns db, and may use it and close it. The store usually takes one or two of its
+// connections, and never more than four.
 func Postgres(db *sql.DB, opts ...Option) *Store {
 	// A default pool keeps two idle connections, so a third would be opened again and again.
 	s := newStore(db, 2, 4, opts)
@@ -35,12 +37,16 @@ func Postgres(db *sql.DB, opts ...Option) *Store {
 }
 
 const (
-	// A server that freezes loses its connection and its locks, be it between statements or within a reply.
-	// A lock on the whole table is waited for in silence, so that it counts as an outage. A wait for rows ends
-	// within half of the timeout and begins anew, so that it does not. And a plan that was
-	// made while the table was empty must not scan it.
+	// pgBegin starts a transaction. It has no arguments, so a driver sends it all in one round
+	// trip.
 	//
-	// Like each statement with no arguments, a driver sends all of this in one round trip.
+	//   - The first two timeouts make a frozen server lose its connection and its locks, whether it
+	//     froze between statements or during a reply.
+	//   - A lock on the whole table is waited for before statement_timeout is set. The limiter
+	//     hears nothing during that wait, and so treats it as an outage.
+	//   - A wait for rows is cut off at half of the store's timeout and then retried, so that it
+	//     does not look like an outage.
+	//   - enable_seqscan keeps a plan that was made for an empty table from scanning a large one.
 	pgBegin = `BEGIN ISOLATION LEVEL READ COMMITTED;
 		SET LOCAL idle_in_transaction_session_timeout = %[1]d; SET LOCAL tcp_user_timeout = %[1]d;
 		SET LOCAL lock_timeout = %[1]d; LOCK ratelimit_v1 IN ROW EXCLUSIVE MODE;
@@ -56,8 +62,9 @@ const maxLockWait = 2 * time.Second
 type postgres struct {
 	begin string
 
-	// pooled says that a pooler has given the driver's prepared statements to other clients,
-	// as PgBouncer does before version 1.21. Each then lasts for just its transaction.
+	// pooled is set once the store finds that a pooler does not keep prepared statements with their
+	// client, as with PgBouncer before version 1.21. From then on, each statement is prepared
+	// inside the transaction that uses it.
 	pooled atomic.Bool
 }
 
@@ -83,7 +90,7 @@ func (p *postgres) transact(ctx context.Context, conn *sql.Conn, body func(trans
 		switch state := sqlState(err); {
 		case err == nil || ctx.Err() != nil:
 			return err
-		case state == "57014" || errors.Is(err, errOvertaken): // the statement's time is up, or it must look again
+		case state == "57014" || errors.Is(err, errOvertaken): // a wait for rows timed out, or another server added a row
 			if time.Since(began) >= maxLockWait {
 				return fmt.Errorf("%w: %w", ratelimit.ErrBusy, err)
 			}

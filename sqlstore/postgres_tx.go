@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// This locks the rows that are there, in the order of their keys, and then adds expired ones for
-	// the other keys, in order too. An insert waits only for a transaction that has all of its
-	// locks, and is inserting or writing. So no two transactions can wait for each other.
+	// pgLock locks the rows that exist, in the order of their keys. It then inserts an expired row
+	// for each missing key, also in order. An insert waits only for a transaction that already has
+	// all of its row locks, and is inserting or writing. So two transactions cannot deadlock.
 	pgLock = `WITH found AS (
 			SELECT key, value, expires, ctid AS place FROM ratelimit_v1
 			WHERE key = ANY ($1::text::bytea[]) ORDER BY key FOR UPDATE
@@ -31,14 +31,15 @@ const (
 
 	pgLastOf = `SELECT key, value, expires FROM ratelimit_v1 WHERE key > $1 ORDER BY key OFFSET $2 LIMIT 1`
 
-	// The last two go with the COMMIT, so that locks are held for just one round trip. That takes a text with
-	// no arguments. What stands in it is all numbers and hex digits, which cannot end the quotes.
+	// pgWrite and pgSweep are sent along with the COMMIT, so that locks are held for only one round
+	// trip. Several statements in one text cannot have arguments, so the values are formatted in.
+	// They are all numbers and hex digits, which cannot break out of their quotes.
 
-	// A row that is locked keeps its place.
+	// pgWrite finds rows by their ctid, which does not change while they are locked.
 	pgWrite = `UPDATE ratelimit_v1 SET value = decode(r.value, 'hex'), expires = r.expires
 		FROM unnest('%s'::tid[], '%s'::text[], '%s'::bigint[]) AS r (place, value, expires) WHERE ctid = r.place;`
 
-	// This waits for no lock, so its order does not matter.
+	// pgSweep skips locked rows, so it cannot deadlock whatever their order.
 	pgSweep = `DELETE FROM ratelimit_v1 WHERE ctid = ANY (ARRAY(
 		SELECT ctid FROM ratelimit_v1 WHERE expires <= %[3]d AND ctid = ANY (ARRAY(
 			SELECT ctid FROM ratelimit_v1 WHERE key > decode('%[1]x', 'hex') ORDER BY key LIMIT %[2]d
@@ -54,7 +55,8 @@ type pgTransaction struct {
 	pooled bool // see [postgres]
 }
 
-// goOn tells the limiter that the last statement was answered, so that the next has a timeout of its own.
+// goOn tells the limiter that the last statement was answered, so that the next one gets a fresh
+// timeout.
 func (tx *pgTransaction) goOn() {
 	if tx.ctx.Err() == nil {
 		ratelimit.Connecting(tx.ctx)()

@@ -9,11 +9,12 @@ import (
 	"time"
 )
 
-// SQLite returns a store in a SQLite database, so that counts outlast a restart. Processes
-// on one machine may share the file. It makes no connection; see [Store.Check]. The pool db
-// stays the caller's to use and close, and the store takes one of its connections at a time.
+// SQLite returns a store in a SQLite database, so that counts outlast a restart. Processes on one
+// machine may share the file. It makes no connection; see [Store.Check]. It panics if db is nil.
 //
-// If the database has no tables yet, the store puts it in WAL mode.
+// The caller still owns db, and may use it and close it. The store takes one of its connections at
+// a time. The database must be a file, not in memory. If it has no tables yet, the store puts it in
+// WAL mode.
 func SQLite(db *sql.DB, opts ...Option) *Store {
 	s := newStore(db, 1, 1, opts)
 	s.database = new(sqlite)
@@ -26,15 +27,16 @@ const sqliteTable = `CREATE TABLE IF NOT EXISTS ratelimit_v1 (
 	expires INTEGER NOT NULL
 ) WITHOUT ROWID`
 
-// SQLite has no queue for its lock, so a process that wants it asks again every retryPause. One that
-// has been writing for longestTurn leaves a gap that is long enough for that.
+// SQLite does not queue the processes that want its lock, so each retries every retryPause. A
+// process that has been writing for longestTurn pauses for gap, so that another can get the lock.
 const (
 	retryPause  = time.Millisecond
 	gap         = 3 * retryPause
 	longestTurn = 100 * time.Millisecond
 )
 
-// A sqlite needs no lock, as its store has one connection at a time.
+// sqlite is the database for SQLite. It needs no mutex, because its store uses one connection at a
+// time.
 type sqlite struct {
 	turnBegan, lastEnded time.Time
 }
@@ -44,7 +46,8 @@ func (d *sqlite) transact(ctx context.Context, conn *sql.Conn, body func(transac
 	defer func() { d.lastEnded = time.Now() }()
 	tx := &sqliteTransaction{ctx, conn}
 
-	// SQLite's own wait for a lock cannot be cancelled, and asks too seldom to find a gap.
+	// Turn off SQLite's own wait for a lock. It cannot be cancelled, and retries too seldom to hit
+	// a gap.
 	var busyTimeout int
 	if err := tx.scan("PRAGMA busy_timeout", nil, &busyTimeout); err != nil {
 		return err
@@ -80,7 +83,8 @@ func (d *sqlite) giveWay() {
 
 var errNoFile = errors.New("the database is in memory, where each connection has one of its own: open a file, or use no store")
 
-// sqliteCauses says what to check, by some words of an error. SQLite's messages are the same in every driver.
+// sqliteCauses maps words in an error to what the operator should check. SQLite's messages are the
+// same in every driver.
 var sqliteCauses = [...]struct{ words, advice string }{
 	{lockedWords, "who keeps the file locked"},
 	{"disk is full", "the room on the disk"},
@@ -108,8 +112,9 @@ type sqliteTransaction struct {
 	conn *sql.Conn
 }
 
-// retry calls run until that does not find the file locked, or the transaction's context ends. Run gets a
-// context that does not end: a statement is quick, and a driver would start a goroutine to watch each.
+// retry calls run again while it finds the file locked, until the transaction's context ends. run
+// gets a context that cannot be cancelled: statements are quick, and a driver would start a
+// goroutine to watch each.
 func (tx *sqliteTransaction) retry(run func(context.Context) error) error {
 	for {
 		err := run(context.WithoutCancel(tx.ctx))

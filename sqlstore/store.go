@@ -16,24 +16,26 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// A Store is a [ratelimit.Store] in a database. Make one with [Postgres] or [SQLite], and pass
-// it to [ratelimit.WithStore]. Several limiters and caches may share one.
+// A Store is a [ratelimit.Store] in a database. Make one with [Postgres] or [SQLite], and pass it
+// to [ratelimit.WithStore]. It is safe for concurrent use, and several limiters and caches may
+// share one.
 type Store struct {
 	db       *sql.DB
 	database database
 	settings ratelimit.StoreSettings
-	inUse    chan struct{} // holds a token for each connection that the store has
+	inUse    chan struct{} // a semaphore for the connections that the store may use
 	sweeper  sweeper
 }
 
-// An Option configures a [Store]. One that is given a value it cannot use panics.
+// An Option configures a [Store]. An option that is given a value it cannot use panics.
 type Option func(*Store)
 
 // maxPrefix keeps a key well within what PostgreSQL can index.
 const maxPrefix = 1000
 
-// WithPrefix sets the text that every key starts with. The default is "ratelimit:".
-// Services that must not share counts need different prefixes.
+// WithPrefix sets the text that the key of every row starts with. The default is "ratelimit:".
+// Services that must not share counts need different prefixes. It panics if prefix is longer than
+// 1,000 bytes.
 func WithPrefix(prefix string) Option {
 	if len(prefix) > maxPrefix {
 		panic(fmt.Sprintf("sqlstore: WithPrefix: write at most %d bytes", maxPrefix))
@@ -41,9 +43,10 @@ func WithPrefix(prefix string) Option {
 	return func(s *Store) { s.settings.Prefix = prefix }
 }
 
-// WithSecret hashes keys with HMAC-SHA-256 instead of SHA-256, so that a reader of the
-// table cannot find an address by trying them all. Every server needs the same secret, and
-// a new one starts every count afresh.
+// WithSecret hashes users' keys with HMAC-SHA-256, so that someone who can read the table cannot
+// find an address by trying them all. By default there is no secret, and the hash is plain SHA-256.
+// Every server needs the same secret, and changing it starts every count afresh. It panics if
+// secret is empty.
 func WithSecret(secret []byte) Option {
 	if len(secret) == 0 {
 		panic("sqlstore: WithSecret: the secret is empty: pass 32 random bytes, or leave the option out")
@@ -53,7 +56,8 @@ func WithSecret(secret []byte) Option {
 }
 
 // WithTimeout sets how long the database may leave a statement unanswered, or a SQLite file may
-// be locked, before the store is taken to be down. The default is 500 ms. Getting a connection has 2 s more.
+// stay locked, before the limiter treats the store as down. The default is 500 ms, and getting a
+// connection may take 2 s more. It panics unless timeout is from a millisecond to an hour.
 func WithTimeout(timeout time.Duration) Option {
 	if timeout < time.Millisecond || timeout > time.Hour {
 		panic(fmt.Sprintf("sqlstore: WithTimeout(%v): write from a millisecond to an hour, such as 500*time.Millisecond", timeout))
@@ -61,8 +65,8 @@ func WithTimeout(timeout time.Duration) Option {
 	return func(s *Store) { s.settings.Timeout = timeout }
 }
 
-// newStore returns a store that runs the given number of transactions side by side, on at most
-// the given number of connections. It still lacks its database.
+// newStore returns a store that runs parallel transactions for calls at once, on at most the given
+// number of connections. The caller sets its database field.
 func newStore(db *sql.DB, parallel, connections int, opts []Option) *Store {
 	if db == nil {
 		panic("sqlstore: the database is nil: pass one from sql.Open")
@@ -75,7 +79,8 @@ func newStore(db *sql.DB, parallel, connections int, opts []Option) *Store {
 	return s
 }
 
-// Settings implements [ratelimit.Store].
+// Settings implements [ratelimit.Store]. It gives the limiter the store's prefix, secret and
+// timeout, and how many transactions to run at once.
 func (s *Store) Settings() ratelimit.StoreSettings {
 	settings := s.settings
 	settings.Secret = slices.Clone(settings.Secret)

@@ -10,32 +10,34 @@ const (
 	// sweepSize is the fewest rows that a sweep looks at.
 	sweepSize = 1024
 
-	// sweepRatio is how many rows are looked at for each new key. Under a steady flood
-	// of new keys, about one row in that many has then expired.
+	// sweepRatio is how many rows are swept for each new key. Under a steady flood of new keys,
+	// about one row in that many is then an expired one.
 	sweepRatio = 4
 
-	// roundPause is the time between the steps of the round. Each takes a round trip, so
-	// with a distant database the pause is roundTrips of those.
+	// roundPause is the least time between two stretches of the round. Each costs a round trip, so
+	// with a distant database the pause is roundTrips times that round trip.
 	roundPause, roundTrips = 250 * time.Millisecond, 50
 )
 
-// A stretch is the n rows whose keys follow after.
+// A stretch is the next n rows after the key after, in the order of their keys.
 type stretch struct {
 	after []byte
 	n     int
 }
 
-// A sweeper removes expired rows. It looks at stretches of the table in the order of the keys,
-// which spares the table an index on expiry that every write would have to change.
+// A sweeper deletes expired rows. A sweep looks at one stretch of the table, so the table needs no
+// index on expiry, which every write would have to update. There are two kinds of sweep.
 //
-// New keys pay for sweeps that begin at one of them. Keys are hashes, so those sweeps fall
-// where the table grows, and servers do not repeat each other's work. A slow round of the whole
-// table removes what is left after a flood, or under a prefix that is no longer used.
+// New keys pay for sweeps that begin at one of those keys. Keys are hashes, so these sweeps fall
+// where the table grows, and servers do not repeat each other's work.
+//
+// The round goes slowly through the whole table. It removes what is left after a flood, or under a
+// prefix that is no longer used.
 type sweeper struct {
 	mu      sync.Mutex
-	owed    int // the rows that new keys have paid for
-	nextAt  time.Time
-	reached []byte // by the round; nil before its first step
+	owed    int       // the rows that new keys have paid for
+	nextAt  time.Time // when the round's next stretch is due
+	reached []byte    // the last key that the round has swept; nil before it has begun
 }
 
 // paidFor notes the new keys of a transaction, and returns the stretch to sweep if one is due.
@@ -48,8 +50,8 @@ func (w *sweeper) paidFor(newKeys []string) (due []stretch) {
 	return due
 }
 
-// round returns the round's next stretch if that is due. The first begins at key: the
-// table's start is all that a short-lived process would ever see otherwise.
+// round returns the round's next stretch if that is due. The round begins at key, because a
+// short-lived process would otherwise only ever sweep the start of the table.
 func (w *sweeper) round(tx transaction, key string) ([]stretch, error) {
 	w.mu.Lock()
 	began, next := time.Now(), stretch{w.reached, sweepSize}
@@ -78,7 +80,7 @@ func (w *sweeper) round(tx transaction, key string) ([]stretch, error) {
 	return []stretch{next}, nil
 }
 
-// hurry makes a step of the round due.
+// hurry makes the round's next stretch due now.
 func (w *sweeper) hurry() {
 	w.mu.Lock()
 	defer w.mu.Unlock()

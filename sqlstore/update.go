@@ -27,11 +27,11 @@ type transaction interface {
 	// read returns the row of a key, if it has one, and the time. It may take no lock.
 	read(key string) (rows []row, now time.Time, err error)
 
-	// lock keeps other writers from keys, whether or not they have rows. It returns
-	// their rows, and the time once it has them all.
+	// lock locks keys against other writers, whether or not they have rows. It returns their rows,
+	// and the time at which it had all the locks.
 	lock(keys []string) (rows []row, now time.Time, err error)
 
-	// commit writes rows, deletes the other rows of sweeps that have expired by now, and ends the transaction.
+	// commit writes rows, deletes the other rows in sweeps that have expired by now, and commits.
 	commit(rows []row, sweeps []stretch, now time.Time) error
 
 	// rollback ends a transaction that has nothing to keep.
@@ -43,10 +43,11 @@ type row struct {
 	key     string
 	value   []byte
 	expires int64  // in Unix microseconds
-	ctid    string // where PostgreSQL has it
+	ctid    string // its physical address, in PostgreSQL only
 }
 
-// Update implements [ratelimit.Store]. It is one transaction.
+// Update implements [ratelimit.Store]. The limiter calls it, and programs have no need to. It runs
+// one transaction, which locks the keys, writes them, and may delete some expired rows.
 func (s *Store) Update(ctx context.Context, keys []string, change func(now time.Time, values [][]byte) []ratelimit.Write) error {
 	return s.explain(s.withConn(ctx, func(conn *sql.Conn) error {
 		return s.database.transact(ctx, conn, func(tx transaction) error { return s.update(tx, keys, change) })
@@ -54,7 +55,7 @@ func (s *Store) Update(ctx context.Context, keys []string, change func(now time.
 }
 
 func (s *Store) update(tx transaction, keys []string, change func(time.Time, [][]byte) []ratelimit.Write) error {
-	if len(keys) == 1 { // a limiter asks for a lone key when it expects only to read, as all servers do
+	if len(keys) == 1 { // a single key is usually only read, and by every server, so try without a lock first
 		found, now, err := tx.read(keys[0])
 		if err != nil {
 			return err

@@ -122,7 +122,7 @@ func updatesAreAtomic(s *subject) error {
 			n, _ := strconv.Atoi(string(value))
 			writes = append(writes, set(i, strconv.Itoa(n+1), time.Minute))
 		}
-		time.Sleep(200 * time.Microsecond) // gives the others time to come between
+		time.Sleep(200 * time.Microsecond) // gives the other servers time to interleave
 		return writes
 	}
 	var wg sync.WaitGroup

@@ -16,10 +16,11 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// Run checks a store, in a subtest for each part of the contract. Each call of connect
-// must return a store on the same data, as another server would have.
+// Run checks a store against the contract of [ratelimit.Store], with a subtest for each part of it.
+// Run calls connect several times. Each call must return a new store on the same data, as another
+// server would have.
 //
-// Run takes a few seconds. It uses keys of its own under the store's prefix, and they expire.
+// Run takes a few seconds. It uses keys of its own under the store's prefix, and they all expire.
 func Run(t *testing.T, connect func() ratelimit.Store) {
 	t.Helper()
 	for _, c := range checks {
