@@ -1,4 +1,4 @@
-// Package decimal gives each JSON number one spelling.
+// Package decimal gives each JSON number one spelling, so that equal numbers compare equal as text.
 package decimal
 
 import (

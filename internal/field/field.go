@@ -1,5 +1,8 @@
-// Package field reads and writes the values of the RateLimit headers, for the server
-// and for the client. Their grammar is that of structured fields; see RFC 9651.
+// Package field reads and writes the values of the RateLimit headers, for the server and for the
+// client. Their grammar is that of structured fields; see RFC 9651.
+//
+// Start reading at [Item], which is one entry of a list such as RateLimit-Policy. [ReadQuota] and
+// [ReadRetryAfter] read the older headers that hold single numbers.
 package field
 
 import (

@@ -70,14 +70,15 @@ func With(list, item string) string {
 	return list + ", " + item
 }
 
-// IsNearlyTooLong reports whether [Items] may have room for only one more item in list.
+// IsNearlyTooLong reports whether list is so long that [Items] may read only one more item after
+// it.
 func IsNearlyTooLong(list string) bool {
 	const shortItem, longItem = 8, 256
 	return len(list) > shortItem*maxItems && (len(list) > maxLineLength-2*longItem || strings.Count(list, ",")+2 >= maxItems)
 }
 
-// Items yields the items in the lines of a header, and whether each is well formed.
-// A list that is too long ends in an item that is not.
+// Items yields the items in the lines of a header, and whether each is well formed. If the list is
+// too long, it stops with an item that is marked as malformed.
 func Items(lines []string) iter.Seq2[Item, bool] {
 	return func(yield func(Item, bool) bool) {
 		n := 0

@@ -5,8 +5,9 @@ import (
 	"sync/atomic"
 )
 
-// Figures returns the texts of the remaining tokens, of the seconds until a reset, and of that
-// as a Unix time. For most limits it does not allocate, and otherwise once for them all.
+// Figures formats three numbers for the headers: the remaining tokens, the seconds until the reset,
+// and the reset as a Unix time. For most limits it does not allocate, and otherwise it allocates
+// once.
 func Figures(remaining, reset, unix int64) (string, string, string) {
 	if uint64(remaining) < uint64(len(smallNumbers)) && uint64(reset) < uint64(len(nearTimes)) {
 		return kept(&smallNumbers[remaining], remaining), kept(&smallNumbers[reset], reset),
@@ -20,7 +21,7 @@ func Figures(remaining, reset, unix int64) (string, string, string) {
 	return all[:i], all[i:j], all[j:]
 }
 
-// These keep the texts that response after response has.
+// These cache the texts of the numbers that most responses have.
 var (
 	smallNumbers [10_001]atomic.Pointer[number]
 	nearTimes    [128]atomic.Pointer[number] // the Unix times of the next two minutes
@@ -31,7 +32,7 @@ type number struct {
 	text  string
 }
 
-// kept returns the text of value, and leaves it in place for the next call.
+// kept returns the text of value, using slot as a cache.
 func kept(slot *atomic.Pointer[number], value int64) string {
 	n := slot.Load()
 	if n == nil || n.value != value {

@@ -45,8 +45,8 @@ func ReadQuota(h http.Header, now time.Time) (Quota, bool) {
 	return best, found
 }
 
-// ParseQuota reads the texts of a limit, the remaining tokens and a reset, from the response
-// with the header h. It reports false if they state neither of the last two.
+// ParseQuota reads the texts of a limit, the remaining tokens and a reset, from the response with
+// the header h. It returns false if neither the remaining tokens nor the reset is valid.
 func ParseQuota(values [3]string, h http.Header, now time.Time) (Quota, bool) {
 	if values == [3]string{} {
 		return Quota{}, false

@@ -36,7 +36,8 @@ func ReadRetryAfter(h http.Header, now time.Time) time.Duration {
 // SetRetryAfter sets Retry-After to wait, or removes it if wait is 0.
 func SetRetryAfter(h http.Header, wait time.Duration) { SetRetryAfterIn(h, wait, make([]string, 1)) }
 
-// SetRetryAfterIn is SetRetryAfter with room for the header's one value.
+// SetRetryAfterIn is SetRetryAfter without the allocation. It stores the header's value in room, a
+// slice of one.
 func SetRetryAfterIn(h http.Header, wait time.Duration, room []string) {
 	if wait > 0 {
 		room[0], h[RetryAfter] = itoa(Seconds(wait)), room
@@ -45,8 +46,9 @@ func SetRetryAfterIn(h http.Header, wait time.Duration, room []string) {
 	}
 }
 
-// The size of a reset shows its unit. Each of these is in 1973 as a Unix time, and is
-// over three years in the unit before it.
+// The size of a reset shows its unit. Each of these thresholds is a Unix time in 1973. No real
+// reset is misread: 1e8 seconds is a wait of over three years, and 1e11 Unix seconds is thousands
+// of years away.
 const (
 	leastUnixSeconds = 1e8
 	leastUnixMillis  = 1e11
@@ -83,8 +85,8 @@ func readDate(value string) (time.Time, bool) {
 	return date, err == nil
 }
 
-// until returns how long it is until t, which is a time on the clock of the server that
-// sent h. Date gives that clock only to the second, so ours is used while the two agree.
+// until returns how long it is until t, a time on the clock of the server that sent h. The Date
+// header gives that clock only to the second, so until uses our own clock as long as the two agree.
 func until(t time.Time, h http.Header, now time.Time) time.Duration {
 	if date := h["Date"]; len(date) > 0 {
 		sent, err := http.ParseTime(date[0])

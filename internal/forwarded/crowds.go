@@ -8,7 +8,8 @@ import (
 )
 
 const (
-	// Crowd is how many clients on one key show that a proxy is being taken for a client.
+	// crowdSize is how many distinct clients on one key show that a proxy is being mistaken for a
+	// client.
 	crowdSize = 100
 
 	// maxKeys bounds the memory of Crowds to about 1 MB. At the bound, the key with
@@ -25,7 +26,8 @@ type Crowds struct {
 
 var seed = maphash.MakeSeed()
 
-// Add notes that client was counted under key, and reports whether that key has a [Crowd].
+// Add notes that client was counted under key, and reports whether that key now has crowdSize
+// clients.
 func (c *Crowds) Add(key, client string) bool {
 	hash := maphash.String(seed, client)
 	c.mu.Lock()

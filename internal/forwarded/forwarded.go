@@ -1,6 +1,7 @@
-// Package forwarded reads the addresses in forwarding headers, from the right.
-// Only the right end is a proxy's work, so nothing that a client has written
-// further left can change how it is read.
+// Package forwarded reads the addresses in forwarding headers, such as X-Forwarded-For.
+//
+// Each entry is a hop, and [Hops] reads them from the right. Only the right end was written by a
+// trusted proxy, so nothing that a client has put further left can change how it is read.
 package forwarded
 
 import (
@@ -14,9 +15,9 @@ const (
 	maxBytes = 8 << 10
 )
 
-// ParseAddr reads an address that may have brackets, a zone and a port. It returns
-// the address unmapped and without its zone, and the text of the address itself.
-// The address is not valid if s is none.
+// ParseAddr reads an address that may have brackets, a zone and a port. It returns the address
+// unmapped and without its zone, and the text of the address itself. If s does not parse, the
+// address is the zero Addr.
 func ParseAddr(s string) (netip.Addr, string) {
 	if inner, ok := strings.CutPrefix(s, "["); ok {
 		end := strings.LastIndexByte(inner, ']') // a zone may have brackets in it
@@ -34,7 +35,7 @@ func ParseAddr(s string) (netip.Addr, string) {
 	return addr.Unmap().WithZone(""), s
 }
 
-// Hops walks the entries of a header's lines.
+// Hops walks the entries of a header from right to left.
 type Hops struct {
 	lines       []string
 	line        string // what is left of the current one
@@ -46,8 +47,8 @@ type Hops struct {
 // NewHops returns a walk of lines: plain lists, or those of the Forwarded header.
 func NewHops(lines []string, rfc7239 bool) Hops { return Hops{lines: lines, rfc7239: rfc7239} }
 
-// Next returns the next entry as ParseAddr does. The address is not valid at the
-// end, past the limits, or if the entry does not parse.
+// Next returns the next entry as ParseAddr does. It returns the zero Addr at the end of the header,
+// after too many hops or bytes, or if the entry does not parse.
 func (h *Hops) Next() (netip.Addr, string) {
 	for ; h.hops < maxHops; h.hops++ {
 		if h.line == "" {
@@ -80,8 +81,8 @@ func (h *Hops) Next() (netip.Addr, string) {
 // AtEnd reports whether the walk has read all of the header.
 func (h *Hops) AtEnd() bool { return h.line == "" && len(h.lines) == 0 }
 
-// First returns the last address of a walk of lines, which is the one that claims to
-// be the original client's. It is not valid if the walk finds none.
+// First returns the leftmost address that a walk of lines reaches, which claims to be the original
+// client's. It returns the zero Addr if there is none.
 func First(lines []string, rfc7239 bool) (first netip.Addr) {
 	hops := NewHops(lines, rfc7239)
 	for hop, _ := hops.Next(); hop.IsValid(); hop, _ = hops.Next() {

@@ -1,5 +1,7 @@
-// Package intern keeps one value for each key that is in use, so that a call can find the
-// value without making it again. It reads with no lock, and drops what has gone unused.
+// Package intern caches one value for each key that is in use, so that a call need not build the
+// value again. The limiter uses it for the limits that draws bring.
+//
+// [Table.Find] takes no lock. Entries that go unused for two minutes are dropped.
 package intern
 
 import (
@@ -16,7 +18,7 @@ const idleFor = 120
 type Table[K comparable, V any] struct {
 	shards []shard[K, V]
 	most   int          // entries in a shard
-	second atomic.Int32 // the latest time that the table has been told
+	second atomic.Int32 // the table's coarse clock; see setTime
 }
 
 // An Entry is a key and its value. It does not change once it is in a table.
@@ -81,7 +83,7 @@ func (t *Table[K, V]) Add(hash uint64, e *Entry[K, V], now time.Duration) *Entry
 	}
 	if slots := s.slots.Load(); slots == nil || s.count >= min(len(*slots)/2, t.most) {
 		if s.rebuild(second); s.count >= t.most {
-			s.slots.Store(nil) // what is still in use is made again
+			s.slots.Store(nil) // drop everything; callers add again what they still use
 			s.rebuild(second)
 		}
 	}
@@ -100,7 +102,8 @@ func (t *Table[K, V]) Tidy(n int, now time.Duration) {
 	}
 }
 
-// tell moves the table's time on to now, in steps that spare most reads a write.
+// setTime advances the table's clock to now, and returns its time. The clock moves only every 15 s,
+// so that Find seldom has to write an entry's time of use.
 func (t *Table[K, V]) setTime(now time.Duration) (second int32) {
 	if second = int32(now / time.Second); second-t.second.Load() >= idleFor/8 {
 		t.second.Store(second)

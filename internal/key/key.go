@@ -1,5 +1,5 @@
-// Package key writes a key of several parts as one text, so that its parts never
-// run together.
+// Package key encodes a user's key of several parts as one string. Each part follows its length, so
+// that ("ab", "c") and ("a", "bc") stay different keys.
 package key
 
 import "encoding/binary"

@@ -1,7 +1,8 @@
-// Package keymap is a map from keys that is built once and then only read.
+// Package keymap is a map with string keys that is built once and then only read. The limiter uses
+// it for local overrides.
 //
-// Like the table of counts, it tells keys apart by a seeded 64-bit hash. So a look-up in
-// a large map reads main memory once, where one in a Go map reads it three times.
+// Like package table, it tells keys apart by a seeded 64-bit hash alone. So a look-up in a large
+// map reads main memory once, where a Go map reads it three times.
 package keymap
 
 import (
@@ -32,7 +33,8 @@ func New[V any](n int) *Map[V] {
 	return &Map[V]{seed: maphash.MakeSeed(), slots: make([]slot[V], 2*n+1), all: make([]entry[V], 0, n)}
 }
 
-// Add adds a key that m has room for and does not have, with a value that is not nil.
+// Add adds a key and its value. The key must be new, the value must not be nil, and m must have
+// room.
 func (m *Map[V]) Add(key string, value *V) {
 	sl, hash := m.find(key)
 	*sl, m.all = slot[V]{hash, value}, append(m.all, entry[V]{key, value})

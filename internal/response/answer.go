@@ -2,7 +2,7 @@ package response
 
 import "net/http"
 
-// Send writes an answer of the library's own.
+// Send writes a response that comes from the library itself, and forbids caching it.
 func Send(w http.ResponseWriter, status int, contentType string, body []byte) {
 	noStore(w.Header())
 	SendRefusal(w, status, contentType, body)
@@ -21,7 +21,8 @@ func SendRefusal(w http.ResponseWriter, status int, contentType string, body []b
 // headers that some caches prefer to Cache-Control, which middleware further out may have set.
 func noStore(h http.Header) { noStoreIn(h, make([]string, 1)) }
 
-// noStoreIn is noStore with room for the value of Cache-Control.
+// noStoreIn is noStore without the allocation. It stores the value of Cache-Control in room, a
+// slice of one.
 func noStoreIn(h http.Header, room []string) {
 	if len(h) > 0 {
 		for _, name := range [...]string{"Expires", "X-Accel-Expires", "Surrogate-Control", "Cdn-Cache-Control", "Cloudflare-Cdn-Cache-Control"} {
@@ -31,7 +32,8 @@ func noStoreIn(h http.Header, room []string) {
 	room[0], h["Cache-Control"] = "no-store", room
 }
 
-// WithStatus has write answer through w, with the given status unless it writes another.
+// WithStatus calls write to answer through w. The response has the given status, unless write sets
+// another.
 func WithStatus(w http.ResponseWriter, status int, write func(http.ResponseWriter)) {
 	page := &defaultStatus{ResponseWriter: w, status: status}
 	write(page)

@@ -19,9 +19,9 @@ const (
 	closeGrace = time.Second
 )
 
-// ReleaseBody keeps an answer from waiting for a body that nobody will read.
-// On HTTP/1 the server would read it first, for as long as the client withholds
-// it. The connection is kept if the body is there, and closed if it is not.
+// ReleaseBody keeps a response from waiting for a request body that nobody will read. On HTTP/1 the
+// server would read the body first, for as long as the client withholds it. ReleaseBody keeps the
+// connection if the body has arrived, and has it closed if not.
 func ReleaseBody(w http.ResponseWriter, r *http.Request) {
 	if r.ContentLength == 0 || r.ProtoMajor != 1 || r.Body == nil || r.ProtoMinor > 0 && r.Header.Get("Expect") != "" {
 		return // with Expect, reading would ask for the body, and the server does not wait
@@ -40,9 +40,10 @@ func ReleaseBody(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Connection", "close")
 }
 
-// ReadWithin calls read with r's body, whose reads fail once limit has passed. It reports
-// whether read ended before that. If not, the body must be left alone, and an HTTP/1 connection
-// is closed after the response: a read that has timed out cancels every later request on it.
+// ReadWithin calls read with r's body, whose reads fail once limit has passed. It reports whether
+// read returned in time. If it did not, the caller must leave the body alone. An HTTP/1 connection
+// is then closed after the response, because a read that has timed out cancels every later request
+// on it.
 func ReadWithin(w http.ResponseWriter, r *http.Request, limit time.Duration, read func(io.Reader)) (inTime bool) {
 	late := make(chan struct{})
 	conn, canInterrupt := find[interface{ SetReadDeadline(time.Time) error }](w)
@@ -66,9 +67,9 @@ func ReadWithin(w http.ResponseWriter, r *http.Request, limit time.Duration, rea
 	return inTime
 }
 
-// An impatientReader is for a writer that hides its connection, as that of
-// http.TimeoutHandler does. A read cannot be interrupted then, so each runs on another
-// goroutine and into a small buffer of its own. That is all that stays behind when it is late.
+// An impatientReader times out reads when the ResponseWriter hides its connection, as that of
+// http.TimeoutHandler does. A read cannot be interrupted then, so each runs on another goroutine,
+// into a small buffer. Only that goroutine and buffer are left behind when time runs out.
 type impatientReader struct {
 	src  io.Reader
 	late <-chan struct{}

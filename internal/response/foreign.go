@@ -13,9 +13,9 @@ import (
 // maxRepeats is the most values that are read of a header that others have repeated.
 const maxRepeats = 32
 
-// absorb takes in the headers in h that another limiter or an upstream server wrote.
-// Their policy items join ours, and their figures replace ours if their bucket is
-// closer to running out or theyRefused. What does not parse is left out.
+// absorb merges into r the headers in h that another limiter or an upstream server wrote. Their
+// policy items are added to ours. Their figures replace ours if their bucket is closer to running
+// out, or if theyRefused is set. Anything that does not parse is left out.
 func (r *Report) absorb(h http.Header, theyRefused bool) {
 	prefer := func(remaining, seconds int64) bool {
 		reset := min(time.Duration(seconds), field.LongestWait/time.Second) * time.Second

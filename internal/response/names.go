@@ -7,9 +7,9 @@ import (
 	"github.com/ratelimit/ratelimit/internal/field"
 )
 
-// withDraftItem returns policy with an item of the IETF grammar in it, and the quoted
-// name that the item has there. RateLimit refers to an item by its name alone, so one
-// whose name is taken by another gets a number: "ip", "ip-2".
+// withDraftItem adds an item in the IETF grammar to policy, and also returns the quoted name under
+// which it is listed. The RateLimit header refers to an item by name alone. So if a different item
+// already has the name, the new one gets a number: "ip", "ip-2".
 func withDraftItem(policy, name, params string) (after, listedAs string) {
 	taken := func(name string) bool {
 		for it, ok := range field.Items([]string{policy}) {

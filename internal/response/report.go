@@ -21,7 +21,7 @@ type Reporter struct {
 type Report struct {
 	by *Reporter
 
-	// The header map holds slices of values, so a change here shows there.
+	// The header map holds slices of this array, so a change here changes the headers too.
 	values values
 	custom *custom // in place of values, for a user's own style
 
@@ -30,11 +30,11 @@ type Report struct {
 	started   bool          // there is a reported bucket
 	refused   bool          // it refused
 	written   bool          // the header map has the headers
-	withdrawn bool          // a limiter of another style has refused, and speaks alone
-	fullAt    int32         // the length of the policy when it became full, or 0; see List
+	withdrawn bool          // a limiter with another style has refused, and only its headers are sent
+	fullAt    int32         // the length of the policy when it became too long to add to, or 0; see List
 
-	// again is the time until the calls that were admitted have room once more. A
-	// later refusal does not undo those calls, so its wait must cover this.
+	// again is the time until the calls that were admitted for this request could be admitted
+	// again. A later refusal does not refund those calls, so its Retry-After must be at least this.
 	again time.Duration
 }
 
@@ -45,8 +45,8 @@ func AsClose(left int64, reset time.Duration, otherLeft int64, otherReset time.D
 	return left < otherLeft || left == otherLeft && (reset >= otherReset || field.Seconds(reset) == field.Seconds(otherReset))
 }
 
-// List adds a limit that a call reached to RateLimit-Policy. A list that grows too long
-// for clients and proxies ends there, and then only the reported limit follows it.
+// List adds a limit that a call reached to RateLimit-Policy. Once the list is nearly too long for
+// clients and proxies, nothing more is added except the reported limit.
 func (r *Report) List(h http.Header, l *Limit) {
 	style := r.by.Style
 	if !r.started && r.values[policyValue] == "" && len(h) > 0 && h[style.mergeKey()] != nil {
@@ -62,8 +62,8 @@ func (r *Report) List(h http.Header, l *Limit) {
 // Cover makes the wait of any later refusal at least again.
 func (r *Report) Cover(again time.Duration) { r.again = max(r.again, again) }
 
-// Refuse prepares for a refusal through w: it sets Retry-After and [noStore]. It returns the wait
-// to tell the client, which is the given one, or longer to cover the calls that were admitted for the request.
+// Refuse prepares for a refusal through w: it sets Retry-After and forbids caching. It returns the
+// wait to tell the client. That is the given wait, or longer if [Report.Cover] asked for more.
 func (r *Report) Refuse(w http.ResponseWriter, wait time.Duration) time.Duration {
 	h := w.Header()
 	for res := writerOf(w); res != nil; res = writerOf(res.ResponseWriter) {
@@ -158,8 +158,8 @@ func (r *Report) erase(h http.Header) {
 	}
 }
 
-// omitted marks a header map whose response is to carry no limit headers. It has no
-// values, so it is not sent, but http.TimeoutHandler passes it on to the limiters further out.
+// omitted marks a header map whose response must carry no limit headers. The entry has no values,
+// so it is not sent, but http.TimeoutHandler still copies it to the limiters further out.
 const omitted = "Headers-Omitted"
 
 // Omit removes the headers of the built-in styles from h, and keeps reports from putting theirs back.
@@ -200,7 +200,8 @@ func (r *Report) reconcile(h http.Header, status int) {
 	r.write(h)
 }
 
-// isRefusal reports whether a response tells its client to hold off. That of an RPC may have the status 200.
+// isRefusal reports whether a response tells its client to hold off. The refusal of an RPC may have
+// the status 200.
 func isRefusal(h http.Header, status int) bool {
 	return status == http.StatusTooManyRequests || status == http.StatusOK && h[rpc.Pushback] != nil
 }

@@ -55,8 +55,8 @@ func (s *Style) Names() []string {
 
 func (s *Style) hasPolicy() bool { return s == Default || s == IETF }
 
-// mergeKey returns a header that every response has in this style, if other limiters' headers
-// in the same style can be read and merged with ours. Otherwise it returns "".
+// mergeKey returns a header that every response in this style has, by which another limiter's
+// headers are recognised. It returns "" for a style that cannot be merged.
 func (s *Style) mergeKey() string {
 	switch s {
 	case Default, IETF:
@@ -92,7 +92,8 @@ func (l *Limit) Init(s *Style, bucket string, count, window, burst int64) {
 	}
 }
 
-// InitPlaces makes l the limit of that many calls in flight. Its window is the wait that a refusal states.
+// InitPlaces is Init for a limit on calls in flight. Such a limit has no window, so it gives 1 s,
+// the wait that its refusals state.
 func (l *Limit) InitPlaces(s *Style, bucket string, places int64) {
 	if l.Init(s, bucket, places, 1, places); s == IETF {
 		l.policy = field.DraftPolicy(l.name, places, field.Absent)
@@ -106,8 +107,8 @@ func (l *Limit) InitPlaces(s *Style, bucket string, places int64) {
 // name that the item has there in the IETF style.
 type listing struct{ before, after, name string }
 
-// listedAfter returns policy with the item of l in it, and the item's name there. The
-// same chain comes again and again, so l keeps the last answer.
+// listedAfter returns policy with the item of l added, and the name under which it is listed.
+// Requests mostly repeat the same chain, so l caches the last result.
 func (l *Limit) listedAfter(policy string) (after, name string) {
 	if policy == "" || policy == l.policy {
 		return l.policy, l.name

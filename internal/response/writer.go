@@ -1,9 +1,13 @@
-// Package response gives a response one set of RateLimit headers, however many
-// limiters and upstream servers have a say in it.
+// Package response gives a response one set of RateLimit headers, however many limiters and
+// upstream servers have a say in it.
 //
-// A [Report] gathers what was decided for a request and sets the headers at once, so
-// that the handler sees them. A [Writer] checks them again as they are sent, because
-// a reverse proxy or http.TimeoutHandler may have changed them in between.
+// Start reading at [Wrap] and [Report.Add]. A [Report] gathers what was decided for a request and
+// sets the headers at once, so that the handler sees them. A [Writer] checks them again as they are
+// sent, because a reverse proxy or http.TimeoutHandler may have changed them in between.
+//
+// A style ([Style]) is a choice of headers. The reported bucket is the one whose figures they give.
+// The policy is the RateLimit-Policy header, which lists every limit that applied. A limiter is
+// further out than another if its middleware wraps the other's.
 package response
 
 import (
@@ -21,14 +25,14 @@ import (
 // the headers as they are sent, and lets the limiters further in find its report.
 type Writer struct {
 	http.ResponseWriter
-	Report *Report // own, or that of a Writer further out
+	Report *Report // points to own, or to the report of a Writer further out
 	own    Report
 
 	// OnStatus, if set, is called once, before the final status is sent. If it
 	// returns false it has answered the request, and the handler's output is dropped.
 	OnStatus func(status int) bool
 
-	after atomic.Pointer[cleanUp] // the latest; handlerDone once they have run
+	after atomic.Pointer[cleanUp] // the last clean-up that was added; handlerDone once they have run
 
 	committed, dropping, hijacked bool
 	exposed                       atomic.Bool // the handler could reach the header map, so it needs checking
@@ -79,14 +83,16 @@ func (w *Writer) AfterHandler(do func()) bool {
 	}
 }
 
-// Finish must be deferred by each middleware that wraps a writer.
+// Finish runs the functions given to AfterHandler, last first. Each middleware that calls [Wrap]
+// must defer it.
 func (w *Writer) Finish() {
 	for c := w.after.Swap(handlerDone); c != nil; c = c.earlier {
 		c.do()
 	}
 }
 
-// ReportFor returns the report that middleware around w keeps in by's style, or else a new one.
+// ReportFor returns the report of the nearest middleware around w that has the same style as by. If
+// there is none, it returns a new report.
 func ReportFor(w http.ResponseWriter, by *Reporter) *Report {
 	if r := by.reportAround(w); r != nil {
 		return r
@@ -133,8 +139,9 @@ func unwrap(w http.ResponseWriter) http.ResponseWriter {
 	return nil
 }
 
-// Commit puts the headers of the final response in order, once. It reports whether the
-// handler's output is to be sent. Middleware calls it too, in case the handler wrote nothing.
+// Commit checks the headers of the final response, the first time that it is called. It reports
+// whether the handler's output should be sent. Middleware calls it too, in case the handler wrote
+// nothing.
 func (w *Writer) Commit(status int) bool {
 	if onStatus := w.OnStatus; onStatus != nil {
 		w.OnStatus = nil
@@ -149,7 +156,7 @@ func (w *Writer) Commit(status int) bool {
 	return !w.dropping
 }
 
-// expose returns the writer inside w, for the handler.
+// expose returns the writer inside w, and notes that the handler can now change the header map.
 func (w *Writer) expose() http.ResponseWriter {
 	if !w.exposed.Load() {
 		w.exposed.Store(true)

@@ -1,8 +1,9 @@
 // Package route matches requests against patterns in the syntax of [http.ServeMux].
 //
-// Routers disagree about which paths belong to a route, and a limiter in front of one
-// cannot ask it. So there are two questions: [Set.MayServe] for a limit, which no request
-// may get around, and [Set.Serves] for an exemption, which none may get into.
+// Routers disagree about which paths belong to a route, and a limiter in front of a router cannot
+// ask it. So the package answers two questions. [Set.MayServe] is for limits: it matches when in
+// doubt, so that no request can avoid a limit. [Set.Serves] is for exemptions: it matches only when
+// certain, so that no request can gain one by a trick.
 package route
 
 import (
@@ -13,12 +14,12 @@ import (
 	"strings"
 )
 
-// A Set is some patterns.
+// A Set is a list of patterns. A request matches it by matching any of them.
 type Set []pattern
 
 type pattern struct {
 	method, host string    // "" for any
-	segments     []segment // without the end that the fields below stand for
+	segments     []segment // without the ending, which subtree and slash describe
 	subtree      bool      // it ends in a slash or in {name...}
 	slash        bool      // it ends in /{$}
 }

@@ -1,4 +1,6 @@
-// Package timeline turns a clock that may step into times that create no tokens.
+// Package timeline reads a clock that may jump, and gives times from which a jump back creates no
+// tokens. A jump back of up to [rule.MaxLag] is waited out, and after a longer one counting goes on
+// from the new time. See [rule.Time] for the parts of a reading.
 package timeline
 
 import (
@@ -79,7 +81,8 @@ func followInjected(last rule.Time, unix int64) rule.Time {
 	return last
 }
 
-// followWall corrects t, reckoned from the monotonic clock, to show unix.
+// followWall corrects t, which was worked out from the monotonic clock, so that its Unix time is
+// unix.
 func followWall(t rule.Time, unix int64) rule.Time {
 	if jump := unix - t.Unix(); jump >= -rule.MaxLag {
 		t.Steady += jump

@@ -24,7 +24,7 @@ const (
 	Missing                            // a nil one, or one that is a day or more from UTC
 )
 
-// Bits is the room that an ID takes, with its sign.
+// Bits is how many bits an ID needs, including its sign.
 const Bits = 18
 
 const firstNamed, lastNamed = 100_000, 1<<(Bits-1) - 1
@@ -48,9 +48,9 @@ type known struct {
 	id  ID
 }
 
-// recent holds locations by a hash of their address, which is several times as fast as a
-// look-up by name. A place is filled only once, so that a program which loads its zone
-// anew for each call does not also allocate here.
+// recent caches IDs by a hash of the location's address, which is several times as fast as a
+// look-up by name. Each slot is filled only once, so that a program that loads its zone again for
+// each call does not also allocate here.
 var recent [1 << recentBits]atomic.Pointer[known]
 
 const recentBits = 10
@@ -159,7 +159,8 @@ func Parse(text string) (ID, error) {
 
 var word = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[A-Za-z]+`) })
 
-// spelling returns a name as the zone database writes it. Its words start with a capital, but for a few.
+// spelling returns a name in the letter case of the zone database, where all but a few words start
+// with a capital.
 func spelling(name string) string {
 	odd := strings.Fields("au es of US GB GMT UTC UCT McMurdo DumontDUrville ComodRivadavia BajaNorte BajaSur DeNoronha EasterIsland IN ACT LHI NSW")
 	return word().ReplaceAllStringFunc(name, func(w string) string {
