@@ -54,16 +54,6 @@ func (e *Engine) hold(ctx context.Context, op Op, steps []Step) (held int64, err
 
 func (e *Engine) now() int64 { return e.Clock.Now().Timer() }
 
-// stepAt returns the step of a waiter that has left its line, with its level advanced to now.
-func (w *waiter) stepAt(now int64) Step {
-	s := w.step
-	s.Level.Advance(max(now-w.levelAt, 0))
-	if s.Taken = min(s.Taken, s.Cost); !s.Level.InWindowOf(now - w.turn) {
-		s.Taken = 0
-	}
-	return s
-}
-
 // await blocks until all the waiters of a call have left their lines, or the call cannot go on, and
 // returns the time then. No other goroutine serves the lines: each held call wakes up to apply
 // changes of limit, let waiters pass, and ask the store for its queue.
@@ -104,16 +94,6 @@ func (e *Engine) await(ctx context.Context, op Op, waiters []waiter, now int64) 
 	}
 }
 
-// followLimits puts the line of each waiter under the limit that is now in force.
-func followLimits(waiters []waiter, now int64) (due []settlement) {
-	for i := range waiters {
-		if w := &waiters[i]; w.line != nil {
-			due = w.followLimit(now, due)
-		}
-	}
-	return due
-}
-
 // poll lets the waiters pass whose turn has come. It reports whether their call is done, and if
 // not, when to poll again.
 func poll(op Op, waiters []waiter, now int64) (next int64, done bool, err error) {
@@ -142,19 +122,6 @@ func poll(op Op, waiters []waiter, now int64) (next int64, done bool, err error)
 		next = min(next, last)
 	}
 	return next, done, nil
-}
-
-// serve lets w pass if it has a reservation and its turn has come.
-func (w *waiter) serve(now int64) {
-	ln := w.line
-	if ln == nil || w.step.Outcome != Charged {
-		return
-	}
-	// w keeps its promised turn even if a waiter ahead of it, which must leave tokens, waits
-	// longer.
-	if ln.serve(now); w.line != nil && w.turn <= now {
-		ln.pass(w)
-	}
 }
 
 // abandon ends a held call that will not pass. It takes the waiters out of their lines, gives back

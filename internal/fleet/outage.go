@@ -39,21 +39,6 @@ type copies struct {
 	newest [256]atomic.Int64 // the store's time in the newest reply, for keys by their hash
 }
 
-// now returns the time to use for the in-memory tables, and how far the store's clock is ahead of
-// that time's Mono. Fixed windows in the tables follow the store's clock, as far as it is known.
-func (s *Server) now() (_ rule.Time, ahead int64) {
-	t := s.memory.Clock.Now()
-	if ahead = s.copies.ahead.Load(); ahead == 0 {
-		ahead = (t.Steady - t.Skew - t.Mono) / rule.Micro * rule.Micro
-	}
-	return rule.Time{Mono: t.Mono, Steady: t.Mono + ahead, Lag: t.Lag}, ahead
-}
-
-// onStoreClock converts a time from [Server.now] to the store's clock.
-func onStoreClock(t rule.Time) rule.Time {
-	return rule.Time{Mono: t.Steady, Steady: t.Steady, Lag: t.Lag}
-}
-
 // keepCopies copies the levels that the store gave for c into the tables.
 func (s *Server) keepCopies(c *call) {
 	mono := s.memory.Clock.Now().Mono

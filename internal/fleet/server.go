@@ -30,7 +30,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -38,22 +37,10 @@ import (
 	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/key"
 	"github.com/ratelimit/ratelimit/internal/link"
-	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
 // ErrUnavailable is wrapped by the error of a call that the store did not decide.
 var ErrUnavailable = errors.New("ratelimit: the store is unavailable")
-
-// Events is told what happens with a store. The root package passes it on to observers and the log.
-type Events interface {
-	Called(ctx context.Context, took time.Duration, err error)
-	FellBack(ctx context.Context, err error)
-	FailedClosed(ctx context.Context, err error)
-	Down(err error)
-	StillDown(err error) // the cause has changed
-	Up()
-	Forgot(bucket *engine.Bucket, keys int) // their write-backs were dropped for lack of room
-}
 
 // A Server is one limiter's part in a fleet.
 type Server struct {
@@ -114,9 +101,6 @@ type bucket struct {
 	bits    filter       // stands for the bucket in the census
 }
 
-// These go before a bucket's owner in the store keys of sliding windows, places and penalties.
-const slidingPrefix, inFlightPrefix, lockoutPrefix = "~", "=", "^"
-
 // Declare adds a bucket. The caller declares buckets in the order of their indexes.
 func (s *Server) Declare(settings BucketSettings) {
 	s.declaring.Lock()
@@ -133,28 +117,6 @@ func (s *Server) bucketOf(limit *engine.Limit) *bucket {
 
 // codeOf returns a hash of a step's bucket and key. A map finds it faster than an [engine.ID].
 func codeOf(s *engine.Step) uint64 { return s.Hash + uint64(s.Limit.Bucket.Index) }
-
-// elapsed returns a time above 0 on the system's monotonic clock.
-func (s *Server) elapsed() time.Duration { return time.Since(s.began) + 1 }
-
-// A moment is a reading of the limiter's clock. If that clock is an injected one, it also has a
-// reading of the system's, so that loans and refusals expire even while a mock clock stands still.
-type moment struct{ unix, elapsed int64 }
-
-func (s *Server) moment() moment {
-	m := moment{unix: s.memory.Clock.Now().Unix()}
-	if s.memory.Clock.Injected != nil {
-		m.elapsed = int64(s.elapsed())
-	}
-	return m
-}
-
-// since returns the time from earlier to m, by whichever clock has run further. fresh reports
-// whether that is less than life, and the limiter's clock has not stepped back.
-func (m moment) since(earlier moment, life time.Duration) (age int64, fresh bool) {
-	age = max(m.unix-earlier.unix, m.elapsed-earlier.elapsed)
-	return age, m.unix >= earlier.unix && age < int64(life)
-}
 
 // Apply implements [engine.SharedStore]. It answers from a loan or a remembered refusal if it can.
 // Otherwise it first sends anything that the store has missed about the call's keys, then sends the
@@ -192,156 +154,4 @@ func (s *Server) Apply(ctx context.Context, op engine.Op, steps []engine.Step) e
 	return err
 }
 
-// A call is an operation on its way to the store and back. It has its own copy of the steps,
-// because the link may go on using them after the caller has given up.
-type call struct {
-	op        engine.Op
-	steps     []engine.Step
-	storeKeys []storeKey // one for each step
-	trace     *trace     // shared with the call's pieces
-	job       link.Job
-
-	convert    bool // it is a Peek that still converts its keys to their limits, as the rest of a refused chain must
-	background bool // it is a write-back or is about a loan, so it lowers no limit and never falls back
-
-	sentAt int64 // an estimate of the store's time, set if the script needs a calendar's window
-
-	loan booking // for a call of one step that borrows or returns tokens
-
-	at []int // for a piece: the index of each of its steps in the whole call
-
-	// The result.
-	decided   []engine.Step
-	sightings []sighting
-
-	ownTrace trace    // what trace points to, unless the call is a piece or in the background
-	names    []string // backs job.Keys
-}
-
-// A storeKey holds the names under which a step's key is stored, and what the call knows about it.
-type storeKey struct {
-	name, formerly string // of the count; see [BucketSettings] for formerly
-	penalty        string // of the key's penalty, if the call needs that
-
-	// formerAt and penaltyAt are the indexes of those names in the call's job, or 0 if they are not in it.
-	formerAt, penaltyAt int
-	penaltyValue        []byte // see Server.readPenalty
-
-	// These are for a key that has a rival; see rivals.go.
-	mayYield bool
-	under    *rule.Rate
-
-	// busyUntil is set in an outage. It is when the key would have been full without this step, on
-	// the store's clock.
-	busyUntil int64
-}
-
-// A trace records what happened to a call on its way, for the events.
-type trace struct {
-	waited, fellBack bool
-	cause            error // why the store did not decide some of it
-}
-
-// recycle lets a later call use the memory of c, which the store has decided.
-func (s *Server) recycle(c *call) {
-	if c.job.Recycle() {
-		clear(c.steps)
-		clear(c.storeKeys)
-		c.decided, c.sightings, c.ownTrace = nil, nil, trace{}
-		s.spareCalls.Put(c)
-	}
-}
-
-// newCall returns a call with a copy of steps, and the store keys of each.
-func (s *Server) newCall(op engine.Op, steps []engine.Step) *call {
-	c := s.spareCalls.Get().(*call)
-	c.op, c.trace, c.steps, c.storeKeys = op, &c.ownTrace, append(c.steps[:0], steps...), slices.Grow(c.storeKeys[:0], len(steps))[:len(steps)]
-	var digest link.Digest
-	for i := range steps {
-		step, b := &steps[i], s.bucketOf(steps[i].Limit)
-		if i == 0 || step.Key != steps[i-1].Key || step.Joined != steps[i-1].Joined {
-			digest = s.link.Digest(key.Of(step.Key, step.Joined))
-		}
-		switch k := &c.storeKeys[i]; step.Limit.Kind {
-		case rule.Sliding:
-			k.name = s.link.Name(slidingPrefix+b.Owner, digest)
-		case rule.InFlight:
-			k.name = s.link.Name(inFlightPrefix+b.Owner, digest)
-		default:
-			if k.name = s.link.Name(b.Owner, digest); b.Formerly != "" && !s.link.IsOwned(b.Formerly) {
-				k.formerly = s.link.Name(b.Formerly, digest)
-			}
-		}
-		if step.Limit.Bucket.Lockout != nil && op.NeedsPenalties() {
-			c.storeKeys[i].penalty = s.link.Name(lockoutPrefix+b.Owner, digest)
-		}
-	}
-	return c
-}
-
-// reportCall tells the events what happened to c, and returns the error for its caller.
-func (s *Server) reportCall(ctx context.Context, c *call, took time.Duration, err error) error {
-	for s.down.Load() != (s.link.Outage() != nil) && s.reporting.TryLock() { // TryLock, because an observer that is being told may have made this call
-		s.reportOutage()
-		s.reporting.Unlock()
-	}
-	if err != nil && errors.Is(err, ctx.Err()) && !errors.Is(err, ErrUnavailable) {
-		return err
-	}
-	if c.trace.waited {
-		s.events.Called(ctx, max(took, 1), c.trace.cause)
-	}
-	switch {
-	case err != nil:
-		s.events.FailedClosed(ctx, c.trace.cause)
-	case c.trace.fellBack:
-		s.events.FellBack(ctx, c.trace.cause)
-		if c.op == engine.Reset { // an operator must learn that a reset did not reach the store
-			return unavailable(c.trace.cause)
-		}
-	}
-	return err
-}
-
 func unavailable(cause error) error { return fmt.Errorf("%w: %w", ErrUnavailable, cause) }
-
-// linkChanged is called when a node of the store goes down or comes back. It reports only changes
-// to an outage that is already known, and leaves a new outage for the next call to report. That
-// keeps quiet about an outage that affects no call, as when a program has closed its client.
-func (s *Server) linkChanged() {
-	if s.down.Load() { // if not, holding the lock could make a call skip its report
-		if s.reporting.Lock(); s.reported != nil {
-			s.reportOutage()
-		}
-		s.reporting.Unlock()
-	}
-	if s.link.Outage() == nil {
-		s.memory.AskAgain()
-	}
-	go s.renewLeases()
-	s.sendWriteBacks()
-}
-
-// reportOutage tells the events if an outage has begun, ended or changed its cause since the last
-// report. The caller holds s.reporting.
-func (s *Server) reportOutage() {
-	before, err := s.reported, s.link.Outage()
-	s.reported = err
-	s.down.Store(err != nil)
-	switch {
-	case before == nil && err != nil:
-		s.events.Down(err)
-	case before != nil && err == nil:
-		s.events.Up()
-	case err != nil && !link.IsSilence(err) && rootCause(err) != rootCause(before):
-		s.events.StillDown(err)
-	}
-}
-
-// rootCause returns the text of the innermost error, which names no port or other passing detail.
-func rootCause(err error) string {
-	for errors.Unwrap(err) != nil {
-		err = errors.Unwrap(err)
-	}
-	return err.Error()
-}

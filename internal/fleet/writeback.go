@@ -2,222 +2,233 @@ package fleet
 
 import (
 	"cmp"
-	"context"
-	"maps"
 	"slices"
-	"time"
+	"sync"
+	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/internal/engine"
 	"github.com/ratelimit/ratelimit/internal/link"
 	"github.com/ratelimit/ratelimit/internal/rule"
 )
 
-// backgroundBatch is how many keys are written back or renewed at a time. It bounds the work that a
-// live call may have to wait behind.
-const backgroundBatch = 256
+// maxWriteBacks is the most keys that a server keeps a write-back for, at about 350 bytes each. It
+// is also the most refunds that it keeps.
+const maxWriteBacks = 100_000
 
-// takeOut removes the write-back of a key for the caller to send. Calls for that key wait until
-// answered is closed. The caller holds all.mu.
-func (all *writeBacks) takeOut(id engine.ID, answered chan struct{}) *writeBack {
-	if all.sending == nil {
-		all.sending = map[engine.ID]chan struct{}{}
-	}
-	all.sending[id] = answered
-	return all.remove(id)
+// writeBacks records what this server has decided on its own and has yet to tell the store. This
+// file fills the record, and writeback_send.go sends it.
+type writeBacks struct {
+	count   atomic.Int64 // len(byKey) + len(sending)
+	planned atomic.Bool  // a timer will call sendWriteBacks
+	fullAt  atomic.Int64 // when all the recorded tokens have refilled, on the store's clock
+
+	// leftOutAt is the time of the last draw that was left out of a write-back, because it was too
+	// late to learn whether the store had already charged it.
+	leftOutAt atomic.Int64
+
+	mu       sync.Mutex
+	most     int // the bound on byKey, and on refunds
+	byKey    map[engine.ID]*writeBack
+	refunds  int                         // the number of refunds in byKey
+	sending  map[engine.ID]chan struct{} // those under way; closed once the store has answered
+	flushing bool                        // sendWriteBacks is running
+	again    bool                        // and must go through byKey once more
 }
 
-// sendWriteBacksOf sends the write-backs of the keys of c and waits for them, so that the store
-// decides c knowing all that this server has used.
-func (s *Server) sendWriteBacksOf(ctx context.Context, c *call) error {
-	all := &s.writeBacks
-	if all.count.Load() == 0 {
-		return nil
+// A writeBack is what the store has yet to be told about one key.
+type writeBack struct {
+	limit *engine.Limit
+	hash  uint64
+	key   storeKey
+
+	used    use   // what the fallback admitted
+	tokens  int64 // what remembered refusals charged to a bucket that counts refused calls
+	doubts  []doubtfulUse
+	refunds []refund
+	penalty *rule.Penalty // from a breach during an outage, on the store's clock
+}
+
+// A refund is one that has yet to reach the store. If it has a doubt, it was sent and got no
+// answer.
+type refund struct {
+	limit   *engine.Limit
+	tokens  int64
+	receipt rule.Receipt
+	origin  engine.Origin
+	doubt   *link.Doubt
+}
+
+// fraction returns the size of w as a fraction of its key's burst. The smallest write-backs are
+// dropped first.
+func (w *writeBack) fraction(now rule.Time) float64 {
+	tokens := w.tokens + w.used.owed(now)
+	for i := range w.doubts {
+		tokens += w.doubts[i].owed(now)
 	}
-	up := make([]bool, len(c.steps))
-	for i := range up {
-		up[i] = !s.link.IsDown(c.storeKeys[i].name)
+	for _, r := range w.refunds {
+		tokens += min(r.tokens, r.receipt.Covers(&r.limit.Rate, now))
 	}
-	var mine []*writeBack
-	var pending []chan struct{}
-	answered := make(chan struct{})
+	if w.penalty.Wait(now) > 0 {
+		tokens += w.limit.Burst
+	}
+	return float64(tokens) / float64(w.limit.Burst)
+}
+
+// hasWriteBacks reports whether any recorded tokens may not have refilled yet.
+func (s *Server) hasWriteBacks() bool {
+	return s.writeBacks.count.Load() > 0 && s.storeTime().Mono < s.writeBacks.fullAt.Load()
+}
+
+// editWriteBacks calls change with the write-back of each step of c for which concerns is true,
+// creating the write-back if needed. change returns false if it had to drop something for lack of
+// room, which is then reported to the observer.
+func (s *Server) editWriteBacks(c *call, concerns func(*engine.Step) bool, change func(w *writeBack, i int, now rule.Time) bool) {
+	all, now := &s.writeBacks, s.storeTime()
+	forgotten := map[*engine.Bucket]int{}
 	all.mu.Lock()
 	for i := range c.steps {
-		switch id := c.steps[i].ID(); {
-		case !up[i]:
-		case all.sending[id] != nil:
-			pending = append(pending, all.sending[id])
-		case all.byKey[id] != nil:
-			mine, pending = append(mine, all.takeOut(id, answered)), append(pending, answered)
+		step := &c.steps[i]
+		if !concerns(step) || step.Limit.Burst == 0 {
+			continue
+		}
+		w := all.byKey[step.ID()]
+		if w == nil {
+			if len(all.byKey) >= all.most {
+				all.makeRoom(now, forgotten)
+			} else if all.byKey == nil {
+				all.byKey = map[engine.ID]*writeBack{}
+			}
+			w = &writeBack{hash: step.Hash, key: storeKey{name: c.storeKeys[i].name, formerly: c.storeKeys[i].formerly}}
+			all.byKey[step.ID()] = w
+		}
+		if w.limit = step.Limit; !change(w, i, now) {
+			forgotten[step.Limit.Bucket]++
 		}
 	}
+	all.recount()
 	all.mu.Unlock()
-	if mine != nil {
-		go s.sendTakenOut(mine, answered)
+	for bucket, keys := range forgotten {
+		s.events.Forgot(bucket, keys)
 	}
-	return awaitAll(ctx, pending)
 }
 
-// awaitAll waits until all of pending are closed, or ctx ends.
-func awaitAll(ctx context.Context, pending []chan struct{}) error {
-	for _, done := range pending {
-		select {
-		case <-done:
-		case <-ctx.Done():
-			return ctx.Err()
+func always(*engine.Step) bool { return true }
+
+func (all *writeBacks) recount() { all.count.Store(int64(len(all.byKey) + len(all.sending))) }
+
+// lastsUntil notes that some write-back matters until the given time.
+func (all *writeBacks) lastsUntil(at int64) { all.fullAt.Store(max(all.fullAt.Load(), at)) }
+
+// remove takes the write-back of a key out of the record, and returns it.
+func (all *writeBacks) remove(id engine.ID) *writeBack {
+	w := all.byKey[id]
+	all.refunds -= len(w.refunds)
+	delete(all.byKey, id)
+	return w
+}
+
+// makeRoom drops the smallest quarter of the write-backs. It counts those that had not yet refilled
+// in forgotten.
+func (all *writeBacks) makeRoom(now rule.Time, forgotten map[*engine.Bucket]int) {
+	type ranked struct {
+		id       engine.ID
+		fraction float64
+	}
+	ranks := make([]ranked, 0, len(all.byKey))
+	for id, w := range all.byKey {
+		ranks = append(ranks, ranked{id, w.fraction(now)})
+	}
+	slices.SortFunc(ranks, func(a, b ranked) int { return cmp.Compare(a.fraction, b.fraction) })
+	for _, r := range ranks[:(len(ranks)+3)/4] {
+		if all.remove(r.id); r.fraction > 0 {
+			forgotten[r.id.Bucket]++
 		}
 	}
-	return nil
 }
 
-// sendWriteBacks sends the write-backs of all the keys whose nodes are up.
-func (s *Server) sendWriteBacks() {
-	all := &s.writeBacks
-	all.mu.Lock()
-	if all.again = true; all.flushing {
-		all.mu.Unlock()
+// recordWriteBacks records what c did, because the store has missed it. A doubt that is not nil
+// says that the store may have got c after all.
+func (s *Server) recordWriteBacks(c *call, doubt *link.Doubt) {
+	switch c.op {
+	case engine.Peek:
 		return
+	case engine.Reset:
+		s.editWriteBacks(c, always, func(w *writeBack, _ int, _ rule.Time) bool {
+			s.writeBacks.refunds -= len(w.refunds)
+			*w = writeBack{limit: w.limit, hash: w.hash, key: w.key}
+			return true
+		})
+	case engine.Refund:
+		s.editWriteBacks(c, func(step *engine.Step) bool { return step.Cost > 0 }, func(w *writeBack, i int, now rule.Time) bool {
+			return s.writeBacks.recordRefund(w, &c.steps[i], c.storeKeys[i].busyUntil, doubt, now)
+		})
+	default:
+		s.editWriteBacks(c, func(step *engine.Step) bool { return c.used(step) > 0 && !step.InFlight() }, func(w *writeBack, i int, now rule.Time) bool {
+			u, step := &w.used, &c.steps[i]
+			if c.dropEndedUse(step, now); doubt != nil {
+				u = w.doubtful(doubt, now)
+			}
+			s.writeBacks.lastsUntil(u.add(c.used(step), step, s.sharesOf(step.Limit), c.storeKeys[i].busyUntil, now))
+			return true
+		})
 	}
-	all.flushing = true
-	for all.again {
-		all.again = false
-		ids := slices.Collect(maps.Keys(all.byKey))
-		for batch := range slices.Chunk(ids, backgroundBatch) {
-			s.sendBatch(batch)
-		}
-	}
-	if all.flushing = false; len(all.byKey) == 0 {
-		all.byKey = nil // a map does not shrink
-	}
-	all.mu.Unlock()
-}
-
-// sendBatch sends those write-backs of ids that can be sent now. The caller holds s.writeBacks.mu,
-// which is released while they are under way.
-func (s *Server) sendBatch(ids []engine.ID) {
-	all := &s.writeBacks
-	var batch []*writeBack
-	answered := make(chan struct{})
-	for _, id := range ids {
-		if w := all.byKey[id]; w != nil && all.sending[id] == nil && !s.link.IsDown(w.key.name) {
-			batch = append(batch, all.takeOut(id, answered))
-		}
-	}
-	if batch != nil {
-		all.mu.Unlock()
-		s.sendTakenOut(batch, answered)
-		all.mu.Lock()
+	if !c.background && !s.link.IsDown(c.storeKeys[0].name) { // its node may have come back meanwhile
+		go s.sendWriteBacks()
 	}
 }
 
-// sendTakenOut sends write-backs that takeOut has returned: first the charges, then the penalties,
-// and last the refunds. It records again whatever the store does not get, and closes answered.
-func (s *Server) sendTakenOut(batch []*writeBack, answered chan struct{}) {
-	var charges, refunds []*call
-	var failed error
-	for _, w := range batch {
-		c, err := s.chargeFor(w)
-		if failed = cmp.Or(failed, err); c.steps[0].Cost > 0 || len(c.steps) > 1 {
-			charges = append(charges, c)
-		}
+// doubtful returns the use of w that belongs to the given doubt, adding one if there is none.
+func (w *writeBack) doubtful(doubt *link.Doubt, now rule.Time) *use {
+	at := slices.IndexFunc(w.doubts, func(u doubtfulUse) bool { return u.doubt == doubt })
+	if at < 0 {
+		at, w.doubts = len(w.doubts), append(w.doubts, doubtfulUse{doubt: doubt})
 	}
-	failed = cmp.Or(s.runAll(context.Background(), charges), failed)
-	s.sendPenalties(batch)
-	for _, w := range batch {
-		for _, r := range w.refunds {
-			if c := s.refundFor(w, r, failed != nil); c != nil {
-				refunds = append(refunds, c)
+	w.doubts[at].at = now.Mono
+	return &w.doubts[at].use
+}
+
+// recordRefund cancels a refund against the use in w if the fallback admitted its draw. It keeps
+// what remains for the store, and returns false if there is no room for that.
+func (all *writeBacks) recordRefund(w *writeBack, step *engine.Step, busyUntil int64, doubt *link.Doubt, now rule.Time) bool {
+	r := refund{step.Limit, step.Cost, step.Receipt, step.Origin, doubt}
+	if step.Origin == engine.Fallback && doubt == nil {
+		r.tokens = w.used.subtract(r.tokens, r.receipt, now)
+	}
+	if r.receipt.Until == rule.Unconditional.Until { // give it an end, or it would be valid however late it reached the store
+		r.receipt.Until, r.receipt.Slack = busyUntil, 0
+	}
+	switch {
+	case r.tokens == 0 || r.receipt.Until <= now.Mono:
+	case all.refunds >= all.most:
+		return false
+	default:
+		w.refunds, all.refunds = append(w.refunds, r), all.refunds+1
+		all.lastsUntil(r.receipt.Until)
+	}
+	return true
+}
+
+// boundRefunds prepares a Refund for the store. It frees places on this server at once, and reduces
+// the refunds of draws that were decided in an outage to what the store is charged for them.
+func (s *Server) boundRefunds(c *call) {
+	for i := range c.steps {
+		switch step := &c.steps[i]; {
+		case step.InFlight():
+			s.releaseHere(step)
+		case s.writeBacks.wasLeftOut(step.Origin, step.Receipt):
+			step.Cost = 0
+		case step.Origin != engine.Home: // the receipt counts each token once for each share
+			n, rate, now := s.sharesOf(step.Limit), &step.Limit.Rate, s.storeTime()
+			step.Cost = min(step.Cost, (step.Receipt.Covers(rate, now)+n-1)/n)
+			if rate.Window && step.Receipt == rule.Unconditional { // its write-back expires with this window, so the refund must too
+				_, step.Receipt.Until = windowAt(rate, now.Mono)
 			}
 		}
 	}
-	for calls := range slices.Chunk(refunds, backgroundBatch) {
-		_ = s.runAll(context.Background(), calls)
-	}
-
-	all := &s.writeBacks
-	all.mu.Lock()
-	for _, w := range batch {
-		delete(all.sending, engine.ID{Bucket: w.limit.Bucket, Hash: w.hash})
-	}
-	all.recount()
-	more := len(all.byKey) > 0 && s.link.Outage() == nil
-	all.mu.Unlock()
-	if close(answered); more {
-		s.sendWriteBacksIn(refusalLife)
-	}
 }
 
-// newCall returns a background call of one step on the key of w.
-func (w *writeBack) newCall(op engine.Op, step engine.Step, busyUntil int64) *call {
-	c := &call{op: op, trace: new(trace), background: true}
-	step.Hash = w.hash
-	c.add(step, storeKey{name: w.key.name, formerly: w.key.formerly, busyUntil: busyUntil})
-	return c
-}
-
-// chargeFor returns the call that charges the store for w. It first asks the store about each
-// doubtful use, and includes those that the store never got. If the store does not answer, that use
-// is recorded again and chargeFor also returns the error.
-func (s *Server) chargeFor(w *writeBack) (_ *call, failed error) {
-	now := s.storeTime()
-	c := w.newCall(engine.Charge, chargeAt(w.limit, w.tokens, now), w.used.from)
-	c.addUse(&w.used, now)
-	for _, u := range w.doubts {
-		switch fate, err := s.link.Resolve(context.Background(), u.doubt); {
-		case err != nil:
-			failed = err
-			again := w.newCall(engine.Charge, chargeAt(w.limit, 0, now), u.from)
-			again.addUse(&u.use, now)
-			s.recordWriteBacks(again, u.doubt)
-		case fate == link.Void:
-			c.addUse(&u.use, now)
-		case fate == link.Unknown:
-			s.writeBacks.leftOutAt.Store(max(s.writeBacks.leftOutAt.Load(), u.at))
-		}
-	}
-	return c, failed
-}
-
-// addUse adds what u still owes to a write-back. Each lot of a sliding window is a step of its own.
-func (c *call) addUse(u *use, now rule.Time) {
-	if u.limit == nil || u.limit.Kind != rule.Sliding {
-		c.steps[0].Cost += u.owed(now)
-		return
-	}
-	level := u.level(now)
-	for _, lot := range level.AppendLots(nil) {
-		c.add(engine.Step{Limit: c.steps[0].Limit, Hash: c.steps[0].Hash, Cost: lot.Tokens, Receipt: rule.Receipt{Until: lot.Until}}, c.storeKeys[0])
-	}
-}
-
-// refundFor returns the call that sends the refund r of w, or nil if it is not to be sent now. A
-// refund must not arrive before its charge, so if postpone is set it is recorded again instead.
-func (s *Server) refundFor(w *writeBack, r refund, postpone bool) *call {
-	c := w.newCall(engine.Refund, engine.Step{Limit: r.limit, Cost: r.tokens, Receipt: r.receipt, Origin: r.origin}, 0)
-	fate := link.Void
-	if r.doubt != nil && !postpone {
-		var err error
-		fate, err = s.link.Resolve(context.Background(), r.doubt)
-		postpone = err != nil
-	}
-	if postpone {
-		s.recordWriteBacks(c, r.doubt)
-	}
-	if postpone || fate != link.Void || s.writeBacks.wasLeftOut(r.origin, r.receipt) {
-		return nil
-	}
-	return c
-}
-
-// sendWriteBacksIn calls sendWriteBacks after delay, unless a timer for that is already running.
-func (s *Server) sendWriteBacksIn(delay time.Duration) {
-	if s.writeBacks.planned.CompareAndSwap(false, true) {
-		time.AfterFunc(delay, func() {
-			s.writeBacks.planned.Store(false)
-			s.sendWriteBacks()
-		})
-	}
-}
-
-func (c *call) add(step engine.Step, key storeKey) {
-	c.steps, c.storeKeys = append(c.steps, step), append(c.storeKeys, key)
+// wasLeftOut reports whether the store may never have been charged for the draw of a receipt.
+func (all *writeBacks) wasLeftOut(origin engine.Origin, receipt rule.Receipt) bool {
+	at := all.leftOutAt.Load()
+	return origin == engine.Doubted && at != 0 && receipt.From <= at-rule.MaxLag
 }
