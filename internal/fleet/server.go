@@ -144,10 +144,10 @@ func (s *Server) Apply(ctx context.Context, op engine.Op, steps []engine.Step) e
 		copy(steps, c.decided)
 	}
 	s.noteChanges(op, steps)
-	if err == nil && c.trace.cause == nil && op.Draws() {
+	decided := err == nil && c.trace.cause == nil // by the store, and not by the fallback
+	if decided && op.Draws() {
 		s.noteRefusal(c, changes)
 	}
-	decided := err == nil && c.trace.cause == nil
 	if err = s.reportCall(ctx, c, s.elapsed()-began, err); decided {
 		s.recycle(c)
 	}
