@@ -13,8 +13,8 @@ import (
 type advice struct {
 	cached     bool          // it came from a cache, so the server did not count the call
 	succeeded  bool          // it was a 2xx from the server
-	limited    bool          // it was a 429
-	refused    bool          // it was a 429, and waiting may help
+	refused    bool          // it was a 429
+	retryable  bool          // it was a 429, and waiting may help
 	retryAfter time.Duration // 0 if no header gives a wait
 	buckets    []bucket      // those that the call reached, in order
 	refuser    int           // on a 429 with buckets, the index of the one that refused
@@ -25,19 +25,19 @@ func (t *Transport) readAdvice(resp *http.Response, now time.Time) advice {
 	if resp == nil {
 		return advice{}
 	}
-	h, limited := resp.Header, resp.StatusCode == http.StatusTooManyRequests
+	h, refused := resp.Header, resp.StatusCode == http.StatusTooManyRequests
 	if fromCache(h) {
-		return advice{cached: true, limited: limited, refused: limited}
+		return advice{cached: true, refused: refused, retryable: refused}
 	}
-	a := advice{succeeded: resp.StatusCode/100 == 2, limited: limited}
+	a := advice{succeeded: resp.StatusCode/100 == 2, refused: refused}
 	if resp.StatusCode >= http.StatusTooManyRequests {
 		a.retryAfter = field.ReadRetryAfter(h, now)
 	}
 	a.buckets = withNamedState(readPolicy(h[field.Policy]), h[field.State])
-	if limited || t.Pace { // otherwise only the names of the buckets are of use
+	if refused || t.Pace { // otherwise only the names of the buckets are of use
 		a.buckets = withUnnamedState(a.buckets, h, now, t.maxWait())
 	}
-	if limited {
+	if refused {
 		a.readRefusal(h)
 	}
 	return a
@@ -56,7 +56,7 @@ func (a *advice) readRefusal(h http.Header) {
 	wait := time.Duration(absent)
 	for i := range a.buckets {
 		b := &a.buckets[i]
-		if !b.spent() {
+		if !b.empty() {
 			continue
 		}
 		if b.reset+b.margin >= wait {
@@ -70,7 +70,7 @@ func (a *advice) readRefusal(h http.Header) {
 	if a.retryAfter == 0 {
 		a.retryAfter = max(wait, 0)
 	}
-	a.refused = wait != absent || h[field.RetryAfter] != nil || !neverPasses(h, a.buckets)
+	a.retryable = wait != absent || h[field.RetryAfter] != nil || !neverPasses(h, a.buckets)
 }
 
 // neverPasses reports whether a 429 that gives no wait is this library's answer to a call that can never pass,

@@ -89,7 +89,7 @@ func TestAMalformedPolicyIsIgnoredWhole(t *testing.T) {
 	}
 }
 
-// FuzzHeaders feeds two responses to the ledger, which must stay sound whatever they say.
+// FuzzHeaders feeds two responses to the tracker, which must stay sound whatever they say.
 func FuzzHeaders(f *testing.F) {
 	for lines := range wellFormed {
 		f.Add(standardHeaders, lines+"\nRetry-After: 2", true)
@@ -99,13 +99,13 @@ func FuzzHeaders(f *testing.F) {
 	}
 	f.Add("X-RateLimit-Limit: 9\nX-RateLimit-Remaining: 1\nX-RateLimit-Reset: 1792310430.5", "RateLimit: limit=9, remaining=0, reset=99", false)
 	f.Fuzz(func(t *testing.T, earlier, later string, limited bool) {
-		var l ledger
+		var tr tracker
 		now, status := time.Unix(1792310400, 0), http.StatusOK
 		if limited {
 			status = http.StatusTooManyRequests
 		}
-		first, _ := l.enter(now, target{}, true, true)
-		l.record(now, first, paced.readAdvice(response(http.StatusOK, earlier), now))
+		first, _ := tr.enter(now, target{}, true, true)
+		tr.record(now, first, paced.readAdvice(response(http.StatusOK, earlier), now))
 
 		told := paced.readAdvice(response(status, later), now)
 		require.GreaterOrEqual(t, told.retryAfter, time.Duration(0))
@@ -117,12 +117,12 @@ func FuzzHeaders(f *testing.F) {
 			require.GreaterOrEqual(t, min(b.limit, b.remaining), int64(absent))
 		}
 
-		l.record(now, first, told)
-		pass, h := l.enter(now, target{}, true, true)
+		tr.record(now, first, told)
+		pass, h := tr.enter(now, target{}, true, true)
 		require.Equal(t, pass.route == nil, h.wait > 0, "a call goes or is given a wait")
 		require.GreaterOrEqual(t, h.wait+h.extra, h.wait)
 		require.LessOrEqual(t, h.wait, maxPause)
-		if told.refused {
+		if told.retryable {
 			require.GreaterOrEqual(t, h.wait, min(told.retryAfter, maxPause), "never early")
 		}
 	})

@@ -49,7 +49,7 @@ const (
 )
 
 // spent reports whether the bucket has no tokens, and says when it will have some.
-func (b *bucket) spent() bool {
+func (b *bucket) empty() bool {
 	return b.style != styleOurs && b.limit != 0 && b.remaining <= 0 && b.reset != absent
 }
 

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"time"
 )
@@ -62,7 +61,7 @@ type Transport struct {
 	// other than a version such as v1), and the included_segments and tag of a JSON body.
 	Route func(*http.Request) string
 
-	ledger ledger
+	tracker tracker
 }
 
 // WaitError reports that a call was not sent, because the wait for its counter is longer than
@@ -83,23 +82,23 @@ func (e *WaitError) Error() string {
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx := req.Context()
 	to := t.identify(req)
-	pass, err := t.admit(ctx, to)
+	pass, err := t.waitToSend(ctx, to)
 	if err != nil {
 		closeBody(req.Body)
 		return nil, err
 	}
-	req, idempotent := withKey(req, t.TrustAddedKeys)
+	req, idempotent := withIdempotencyKey(req, t.TrustAddedKeys)
 
 	for attempt := 1; ; attempt++ {
 		resp, err := t.base().RoundTrip(req)
 		now := time.Now()
 		told := t.readAdvice(resp, now)
-		if told.refused && told.retryAfter == 0 {
+		if told.retryable && told.retryAfter == 0 {
 			told.retryAfter = t.backoff(attempt)
 		}
-		t.ledger.record(now, pass, told)
+		t.tracker.record(now, pass, told)
 
-		safe := told.refused || neverSent(err) || idempotent && transient(resp, err)
+		safe := told.retryable || neverSent(err) || idempotent && transient(resp, err)
 		if !safe || !rewindable(req) {
 			return resp, err
 		}
@@ -110,7 +109,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 		freeConnection(ctx, resp)
 		sleep(ctx, time.Until(now.Add(wait)), nil)
-		if req, pass, ok = t.readmit(req, to); !ok && ctx.Err() == nil {
+		if req, pass, ok = t.waitToResend(req, to); !ok && ctx.Err() == nil {
 			return resp, err
 		}
 		if resp != nil {
@@ -127,51 +126,40 @@ func (t *Transport) CloseIdleConnections() {
 	(&http.Client{Transport: t.Base}).CloseIdleConnections()
 }
 
-// admit waits until a call may be sent to its route.
-func (t *Transport) admit(ctx context.Context, to target) (ticket, error) {
+// waitToSend waits until a call may be sent to its route.
+func (t *Transport) waitToSend(ctx context.Context, to target) (permit, error) {
 	atFront := false
 	for ctx.Err() == nil {
-		pass, h := t.ledger.enter(time.Now(), to, t.Pace, atFront)
+		pass, h := t.tracker.enter(time.Now(), to, t.Pace, atFront)
 		switch {
 		case pass.route != nil:
 			return pass, nil
-		case h.scout != nil:
-			sleep(ctx, h.wait, h.scout)
+		case h.probe != nil:
+			sleep(ctx, h.wait, h.probe)
 		case h.wait > t.maxWait() || !hasTime(ctx, h.wait+h.extra):
-			return ticket{}, &WaitError{Wait: h.wait + h.extra}
-		case h.line != nil:
-			if atFront = h.line.join(ctx); atFront {
-				defer h.line.leave() // runs once: the call at the front is given no line
+			return permit{}, &WaitError{Wait: h.wait + h.extra}
+		case h.queue != nil:
+			if atFront = h.queue.join(ctx); atFront {
+				defer h.queue.leave() // runs once: the call at the front is given no queue
 			}
 		default:
 			sleep(ctx, h.wait+h.extra, nil)
 		}
 	}
-	return ticket{}, ctx.Err()
+	return permit{}, ctx.Err()
 }
 
-// readmit waits until req may be sent again, and rewinds it. It reports false if either cannot be done.
-func (t *Transport) readmit(req *http.Request, to target) (_ *http.Request, _ ticket, ok bool) {
+// waitToResend waits until req may be sent again, and rewinds it. It reports false if either cannot be done.
+func (t *Transport) waitToResend(req *http.Request, to target) (_ *http.Request, _ permit, ok bool) {
 	req, err := rewind(req)
 	if err != nil {
-		return nil, ticket{}, false
+		return nil, permit{}, false
 	}
-	pass, err := t.admit(req.Context(), to)
+	pass, err := t.waitToSend(req.Context(), to)
 	if err != nil {
 		closeBody(req.Body)
 	}
 	return req, pass, err == nil
-}
-
-// retryWait returns the wait after a failed attempt, or false if the Transport's settings allow no other.
-func (t *Transport) retryWait(attempt int, told advice) (wait time.Duration, ok bool) {
-	if told.retryAfter > 0 {
-		wait = told.retryAfter + jitter()
-	}
-	if !told.refused {
-		wait = max(wait, t.backoff(attempt))
-	}
-	return wait, attempt < cmp.Or(t.MaxAttempts, defaultMaxAttempts) && told.retryAfter <= t.maxWait()
 }
 
 func (t *Transport) base() http.RoundTripper {
@@ -182,15 +170,6 @@ func (t *Transport) base() http.RoundTripper {
 }
 
 func (t *Transport) maxWait() time.Duration { return cmp.Or(t.MaxWait, defaultMaxWait) }
-
-// backoff is the wait after a failed attempt: from half to all of a span that doubles from 0.5 s to 32 s.
-func (t *Transport) backoff(attempt int) time.Duration {
-	span := 500 * time.Millisecond << min(attempt-1, 6)
-	return min(span/2+rand.N(span/2), max(t.maxWait(), 0))
-}
-
-// jitter keeps calls that were told the same time from coming back together.
-func jitter() time.Duration { return rand.N(time.Second) }
 
 // hasTime reports whether ctx will still be live after d, as far as can be known.
 func hasTime(ctx context.Context, d time.Duration) bool {

@@ -1,46 +1,36 @@
 package client
 
 import (
-	"crypto/rand"
+	"cmp"
 	"errors"
 	"io"
-	"maps"
+	"math/rand/v2"
 	"net"
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 )
 
-const (
-	keyHeader = "Idempotency-Key"
-
-	// untrustedKeyHeader is the same header to a server. net/http, though, repeats a request on a broken
-	// connection by itself if the header map has the canonical name, and that would take the key on trust.
-	untrustedKeyHeader = "idempotency-key"
-)
-
-// withKey returns req, or a copy with an Idempotency-Key if it needs one, and whether the server can receive
-// the result twice without harm.
-func withKey(req *http.Request, trustAdded bool) (_ *http.Request, idempotent bool) {
-	switch req.Method {
-	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete:
-		return req, true
+// retryWait returns the wait after a failed attempt, or false if the Transport's settings allow no other.
+func (t *Transport) retryWait(attempt int, told advice) (wait time.Duration, ok bool) {
+	if told.retryAfter > 0 {
+		wait = told.retryAfter + jitter()
 	}
-	for name, values := range req.Header {
-		if strings.EqualFold(name, keyHeader) {
-			return req, len(values) > 0 && strings.TrimSpace(values[0]) != ""
-		}
+	if !told.retryable {
+		wait = max(wait, t.backoff(attempt))
 	}
-	name := untrustedKeyHeader
-	if trustAdded {
-		name = keyHeader
-	}
-	keyed := *req
-	keyed.Header = make(http.Header, len(req.Header)+1)
-	maps.Copy(keyed.Header, req.Header)
-	keyed.Header[name] = []string{rand.Text()}
-	return &keyed, trustAdded
+	return wait, attempt < cmp.Or(t.MaxAttempts, defaultMaxAttempts) && told.retryAfter <= t.maxWait()
 }
+
+// backoff is the wait after a failed attempt: from half to all of a span that doubles from 0.5 s to 32 s.
+func (t *Transport) backoff(attempt int) time.Duration {
+	span := 500 * time.Millisecond << min(attempt-1, 6)
+	return min(span/2+rand.N(span/2), max(t.maxWait(), 0))
+}
+
+// jitter keeps calls that were told the same time from coming back together.
+func jitter() time.Duration { return rand.N(time.Second) }
 
 // neverSent reports whether err is a failure to connect that another attempt may not meet.
 func neverSent(err error) bool {

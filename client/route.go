@@ -1,0 +1,53 @@
+package client
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// After staleAfter without a call, a paced route sends a probe, and waits up to maxProbeWait for it.
+	staleAfter   = time.Minute
+	maxProbeWait = time.Second
+)
+
+type route struct {
+	counters    []id      // as last advertised; at first, a guess
+	pausedUntil time.Time // by a refusal that named no bucket
+	lastSent    time.Time
+	probe       chan struct{} // closed by the next answer; nil unless a probe is out
+	probeUntil  time.Time
+	queue       *queue // nil until a call has had to wait for a token
+}
+
+// startProbe makes a probe of the call that was sent at the given time.
+func (r *route) startProbe(sentAt time.Time) {
+	if r.probe == nil {
+		r.probe = make(chan struct{})
+	}
+	r.probeUntil = sentAt.Add(maxProbeWait)
+}
+
+// pace reports whether a call must wait for the probe, for a token or for its turn.
+func (r *route) pace(now time.Time, counters []*counter, atFront bool) (_ postponement, held bool) {
+	if slices.ContainsFunc(counters, func(c *counter) bool { return c.pacer.needsAnswer() }) {
+		r.startProbe(r.lastSent)
+	}
+	if r.probe != nil && r.probeUntil.After(now) {
+		return postponement{wait: r.probeUntil.Sub(now), probe: r.probe}, true
+	}
+	delay := func(calls int) (d time.Duration) {
+		for _, c := range counters {
+			d = max(d, c.pacer.delay(now, calls))
+		}
+		return d
+	}
+	wait := delay(1)
+	if atFront || wait == 0 && (r.queue == nil || r.queue.length.Load() == 0) {
+		return postponement{wait: wait}, wait > 0
+	}
+	if r.queue == nil {
+		r.queue = &queue{front: make(chan struct{}, 1)}
+	}
+	return postponement{wait: wait, extra: delay(1+int(r.queue.length.Load())) - wait, queue: r.queue}, true
+}
