@@ -16,9 +16,9 @@ import (
 
 // The stored values start with these.
 const (
-	claimMark  = "claim "
-	sealedMark = "sealed "
-	recordMark = "value "
+	claimPrefix  = "claim "
+	sealedPrefix = "sealed "
+	recordPrefix = "value "
 )
 
 // A record is an issued value, as JSON.
@@ -28,11 +28,11 @@ type record struct {
 }
 
 func (r record) text() []byte {
-	return fmt.Appendf(nil, "%s%d.%09d %s", recordMark, r.expires.Unix(), r.expires.Nanosecond(), r.json)
+	return fmt.Appendf(nil, "%s%d.%09d %s", recordPrefix, r.expires.Unix(), r.expires.Nanosecond(), r.json)
 }
 
 func parseRecord(text []byte) (_ record, ok bool) {
-	text, ok = bytes.CutPrefix(text, []byte(recordMark))
+	text, ok = bytes.CutPrefix(text, []byte(recordPrefix))
 	expires, value, _ := bytes.Cut(text, []byte(" "))
 	whole, fraction, _ := bytes.Cut(expires, []byte("."))
 	seconds, secondsErr := strconv.ParseInt(string(whole), 10, 64)
@@ -56,10 +56,12 @@ func newSeal(names *link.Names, name string, k key.Key) seal {
 	return seal{aead, []byte(name)}
 }
 
-func (s seal) close(r record) []byte { return s.aead.Seal([]byte(sealedMark), nil, r.text(), s.name) }
+func (s seal) encrypt(r record) []byte {
+	return s.aead.Seal([]byte(sealedPrefix), nil, r.text(), s.name)
+}
 
-func (s seal) open(value []byte) (_ record, ok bool) {
-	if value, ok = bytes.CutPrefix(value, []byte(sealedMark)); !ok {
+func (s seal) decrypt(value []byte) (_ record, ok bool) {
+	if value, ok = bytes.CutPrefix(value, []byte(sealedPrefix)); !ok {
 		return record{}, false
 	}
 	text, _ := s.aead.Open(nil, nil, value, s.name) // none if it has been tampered with

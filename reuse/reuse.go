@@ -30,9 +30,9 @@ type Result[V any] struct {
 //
 // Make one with [New]. It is safe for concurrent use and needs no closing.
 type Cache[V any] struct {
-	memory  *memory[V]
-	flights flights[V]
-	shelf   *shelf[V] // nil without WithStore
+	memory   *memory[V]
+	searches searches[V]
+	shared   *sharedStore[V] // nil without WithStore
 }
 
 // New returns a cache that reuses a value while it has at least minLife left.
@@ -44,11 +44,11 @@ func New[V any](minLife time.Duration, opts ...Option) *Cache[V] {
 		opt(&s)
 	}
 	c := &Cache[V]{memory: newMemory[V](max(minLife, 1), s)}
-	c.flights.byID = map[digest]*flight[V]{}
+	c.searches.byID = map[digest]*search[V]{}
 	if s.store != nil {
 		err := survivesJSON(reflect.TypeFor[V](), map[reflect.Type]bool{})
 		need(err == nil, "cache %q cannot share a %v: %v", s.name, reflect.TypeFor[V](), err)
-		c.shelf = &shelf[V]{link: link.To(s.store), name: s.name, logger: s.logger, memory: c.memory}
+		c.shared = &sharedStore[V]{link: link.To(s.store), name: s.name, logger: s.logger, memory: c.memory}
 	}
 	return c
 }
@@ -80,10 +80,10 @@ func (c *Cache[V]) Get(ctx context.Context, key Key, issue func(context.Context)
 // called again only for keys that another call began and gave up.
 func (c *Cache[V]) GetBatch(ctx context.Context, keys []Key, issue func(ctx context.Context, indexes []int) ([]Result[V], error)) []Result[V] {
 	b := batch[V]{Cache: c, keys: keys, results: make([]Result[V], len(keys))}
-	// A call waits for others only after it has landed its own flights, so
+	// A call waits for others only after it has done its own searches, so
 	// batches that overlap cannot deadlock.
-	for open := b.lookUp(); len(open) > 0; open = b.await(ctx, open) {
-		b.lead(ctx, b.join(open), issue)
+	for pending := b.lookUp(); len(pending) > 0; pending = b.await(ctx, pending) {
+		b.lead(ctx, b.join(pending), issue)
 	}
 	return b.results
 }

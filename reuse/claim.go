@@ -12,8 +12,8 @@ const (
 	// waiting, and so the longest wait for a server that has died.
 	claimLife = 2 * time.Second
 
-	// patience is how long a call waits for one claim after another.
-	patience = 2 * claimLife
+	// maxClaimWait is how long a call waits for one claim after another.
+	maxClaimWait = 2 * claimLife
 
 	// The pause between looks at a claimed key doubles from the first to the last.
 	firstPause, lastPause = time.Millisecond, 32 * time.Millisecond
@@ -21,16 +21,16 @@ const (
 
 // leadShared is lead with a store. Claims run out in real time, so it waits by
 // the system's clock. It holds no claim while it waits, so servers cannot deadlock.
-func (b *batch[V]) leadShared(ctx context.Context, led []*flight[V], issue issuer[V]) {
-	defer func() { b.land(led) }()
+func (b *batch[V]) leadShared(ctx context.Context, led []*search[V], issue issuer[V]) {
+	defer func() { b.finish(led) }()
 	owner, start := rand.Text(), time.Now()
 	for pause := firstPause; len(led) > 0; pause = min(2*pause, lastPause) {
-		found, mine, busy := b.shelf.claim(owner, b.keys, led)
-		if ctx.Err() != nil || time.Since(start) > patience {
+		found, mine, busy := b.shared.claim(owner, b.keys, led)
+		if ctx.Err() != nil || time.Since(start) > maxClaimWait {
 			mine, busy = merged(mine, busy), nil
 		}
 		led = busy
-		b.land(found)
+		b.finish(found)
 		b.issueShared(ctx, owner, mine, issue)
 		if len(led) > 0 {
 			select {
@@ -41,16 +41,16 @@ func (b *batch[V]) leadShared(ctx context.Context, led []*flight[V], issue issue
 	}
 }
 
-// merged returns the flights of a and b in the order of their keys.
-func merged[V any](a, b []*flight[V]) []*flight[V] {
+// merged returns the searches of a and b in the order of their keys.
+func merged[V any](a, b []*search[V]) []*search[V] {
 	all := slices.Concat(a, b)
-	slices.SortFunc(all, func(f, g *flight[V]) int { return f.index - g.index })
+	slices.SortFunc(all, func(x, y *search[V]) int { return x.index - y.index })
 	return all
 }
 
 // issueShared issues for led, ends its claims and lands it, even if issue panics.
-func (b *batch[V]) issueShared(ctx context.Context, owner string, led []*flight[V], issue issuer[V]) {
-	defer b.land(led)
-	defer b.shelf.publish(owner, b.keys, led)
+func (b *batch[V]) issueShared(ctx context.Context, owner string, led []*search[V], issue issuer[V]) {
+	defer b.finish(led)
+	defer b.shared.publish(owner, b.keys, led)
 	b.issueFor(ctx, led, issue)
 }
