@@ -20,7 +20,7 @@ type advice struct {
 	refuser    int           // on a 429 with buckets, the index of the one that refused
 }
 
-// readAdvice reads the headers of resp, which is nil after an error. It ignores those that are malformed.
+// readAdvice reads the headers of resp, and ignores any that are malformed. resp is nil if the attempt failed.
 func (t *Transport) readAdvice(resp *http.Response, now time.Time) advice {
 	if resp == nil {
 		return advice{}
@@ -34,7 +34,7 @@ func (t *Transport) readAdvice(resp *http.Response, now time.Time) advice {
 		a.retryAfter = field.ReadRetryAfter(h, now)
 	}
 	a.buckets = withNamedState(readPolicy(h[field.Policy]), h[field.State])
-	if refused || t.Pace { // otherwise only the names of the buckets are of use
+	if refused || t.Pace { // otherwise only the names of the buckets are needed
 		a.buckets = withUnnamedState(a.buckets, h, now, t.maxWait())
 	}
 	if refused {
@@ -51,7 +51,8 @@ func fromCache(h http.Header) bool {
 
 // readRefusal works out which bucket refused a call, how long to wait, and whether waiting can help.
 func (a *advice) readRefusal(h http.Header) {
-	// The bucket that is spent for longest refused. If none is known to be, this library lists that one last.
+	// Of the empty buckets, the one with the latest reset refused. If no bucket is known to be empty, take the
+	// last one, because that is where this library lists the bucket that refused.
 	a.refuser = len(a.buckets) - 1
 	wait := time.Duration(absent)
 	for i := range a.buckets {
@@ -63,7 +64,7 @@ func (a *advice) readRefusal(h http.Header) {
 			a.refuser, wait = i, b.reset+b.margin
 		}
 		if a.retryAfter > 0 {
-			// Retry-After overrules the reset, and means what the named style's reset does.
+			// Retry-After overrules the reset. It says when there are more tokens, as a reset in the named style does.
 			b.reset, b.margin, b.style = min(b.reset, a.retryAfter), 0, styleNamed
 		}
 	}
@@ -73,14 +74,16 @@ func (a *advice) readRefusal(h http.Header) {
 	a.retryable = wait != absent || h[field.RetryAfter] != nil || !neverPasses(h, a.buckets)
 }
 
-// neverPasses reports whether a 429 that gives no wait is this library's answer to a call that can never pass,
-// such as one that costs more than the burst. Other servers give no wait for calls that can.
+// neverPasses reports whether a 429 without a wait is this library's answer to a call that can never be
+// admitted, such as one that costs more than the burst. The missing wait is not proof, because other servers
+// leave it out for ordinary refusals.
 func neverPasses(h http.Header, buckets []bucket) bool {
 	if buckets == nil {
 		return h[field.XWindow] != nil // the style that has headers only on a 429
 	}
-	// A handler behind our middleware may answer 429 itself, and other servers use our other styles too. So it
-	// takes a bucket that refused although it is full, or an answer with the marks of our own.
+	// The style is not proof either: a handler behind our middleware may answer 429 itself, and other servers use
+	// some of our styles. So look for a bucket that refused although it is full, or for the headers that our own
+	// refusals carry.
 	problem := strings.HasPrefix(h.Get("Content-Type"), "application/problem+json")
 	return slices.ContainsFunc(buckets, func(b bucket) bool {
 		return b.limit != absent && b.remaining >= b.limit || b.style == styleOurs && h.Get("Cache-Control") == "no-store" ||

@@ -38,14 +38,14 @@ RateLimit-Reset: `
 	ietfPolicy = `RateLimit-Policy: "send";q=50;w=1` + "\n"
 )
 
-// figures are the part of a bucket that every grammar has.
-type figures struct {
+// A summary is the part of a bucket that every grammar has.
+type summary struct {
 	name             string
 	perSecond        float64
 	limit, remaining int64
 }
 
-var wellFormed = map[string][]figures{
+var wellFormed = map[string][]summary{
 	standardHeaders:   {{"ip", 100, 6000, absent}, {"send", 50, 100, 99}},
 	sameBursts + "10": {{"b", 0.5, 10, 5}, {"a", 0.25, 10, absent}},
 	sameBursts + "20": {{"b", 0.5, 10, absent}, {"a", 0.25, 10, 5}},
@@ -75,9 +75,9 @@ var malformedPolicies = []string{
 
 func TestBothGrammarsAreRead(t *testing.T) {
 	for lines, want := range wellFormed {
-		var got []figures
+		var got []summary
 		for _, b := range paced.readAdvice(response(200, lines), time.Now()).buckets {
-			got = append(got, figures{b.name, b.perSecond, b.limit, b.remaining})
+			got = append(got, summary{b.name, b.perSecond, b.limit, b.remaining})
 		}
 		assert.Equal(t, want, got, lines)
 	}

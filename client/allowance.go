@@ -5,15 +5,15 @@ import (
 	"time"
 )
 
-// An allowance counts the calls that may be sent before a bucket's reset. The server does not promise how many
-// there are after it, so then one call goes ahead and its answer tells.
+// An allowance counts the calls that may be sent before a bucket's reset. The server does not say how many
+// tokens there will be after the reset, so one call is then sent as a probe.
 type allowance struct {
 	left    int64
-	renewal time.Time // when a call may go although none is left
-	lastAt  time.Time // when the last call that is left may go; zero if it need not wait
+	renewal time.Time // when a probe may be sent, although left is 0
+	lastAt  time.Time // when the last call of the allowance may be sent; zero if it need not wait
 
-	// lowest is the fewest tokens in any answer since the last call was sent. Once all calls are answered it
-	// is exact, because the answer to the call that the server counted last is among them.
+	// lowest is the fewest tokens that any response has reported since the last call was sent. Once every call
+	// has been answered it is exact, because one of those responses is to the call that the server counted last.
 	lowest int64
 }
 
@@ -36,8 +36,8 @@ func (a *allowance) spend(n int) {
 	a.lowest = math.MaxInt64
 }
 
-// corrected returns a, which may be nil, brought into line with r. inDoubt says that the reset may be the time
-// until a steady refill is complete, in which case the first token is back long before it.
+// corrected updates a from r and returns it, or returns a new allowance if a is nil. inDoubt says that the reset
+// may be the time until a steady refill is complete. In that case the first token comes back long before the reset.
 func (a *allowance) corrected(r *reading, inDoubt bool) *allowance {
 	if a == nil {
 		a = &allowance{left: r.least(), lowest: r.remaining}
@@ -50,8 +50,8 @@ func (a *allowance) corrected(r *reading, inDoubt bool) *allowance {
 	a.lastAt = time.Time{}
 	if inDoubt && r.limit > 1 {
 		perToken := r.reset / time.Duration(r.limit-1)
-		// A refill that is fast does not show in a reset of whole seconds. Holding the last call back for one
-		// token's time does show it, without a refusal: the answer has a token left only if one came back.
+		// A reset in whole seconds cannot show a fast refill. To detect one without being refused, delay the last
+		// call by the time that one token would take. Its response has a token left only if one came back.
 		if perToken < time.Second {
 			a.lastAt = r.at.Add(perToken)
 		}

@@ -19,7 +19,7 @@ func hasBody(req *http.Request) bool { return req.Body != nil && req.Body != htt
 
 func rewindable(req *http.Request) bool { return !hasBody(req) || req.GetBody != nil }
 
-// rewind returns a rewindable request as it was before it was sent.
+// rewind returns req with a fresh copy of its body, ready to be sent again. req must be rewindable.
 func rewind(req *http.Request) (*http.Request, error) {
 	if !hasBody(req) {
 		return req, nil
@@ -33,9 +33,9 @@ func rewind(req *http.Request) (*http.Request, error) {
 	return &next, nil
 }
 
-// freeConnection moves a short body into memory, so that its connection can serve other calls during a wait
-// and the response can still be returned after it. It reads in the background, so a body that stalls does not
-// delay the retry. Closing the body ends the read.
+// freeConnection reads a short response body into memory. The connection can then serve other calls during the
+// wait for a retry, and the response can still be returned if the call gives up. The read runs in the
+// background, so a body that stalls does not delay the retry. Closing the body ends the read.
 func freeConnection(ctx context.Context, resp *http.Response) {
 	if resp == nil || resp.ContentLength <= 0 || resp.ContentLength > maxBufferedResponse {
 		return

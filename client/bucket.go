@@ -27,7 +27,7 @@ type bucket struct {
 	reset           time.Duration // from now; its meaning depends on the style
 	margin          time.Duration // to add to a wait for the reset, in case the server rounded that down
 	style           style
-	otherUnit       bool // the tokens are not requests
+	otherUnit       bool // the limit counts something other than requests, such as bytes
 }
 
 // A style is a family of headers that agree on what the reset means.
@@ -40,15 +40,15 @@ const (
 	// styleNamed is the IETF's from draft 08 on. There are more tokens at the reset.
 	styleNamed
 
-	// styleUnnamed is the IETF's up to draft 07. The reset is the end of a window or the time until a bucket
-	// is full, and clients are asked to wait for it either way.
+	// styleUnnamed is the IETF's up to draft 07. The reset is either the end of a window or the time until the
+	// bucket is full. The drafts ask clients to wait for it in both cases.
 	styleUnnamed
 
-	// styleInformal is X-RateLimit-*. The reset means one of the same two things, and nothing is asked of clients.
+	// styleInformal is X-RateLimit-*. The reset has one of the same two meanings, but no standard asks clients to wait.
 	styleInformal
 )
 
-// spent reports whether the bucket has no tokens, and says when it will have some.
+// empty reports whether the bucket has no tokens, and its reset tells when it will have some.
 func (b *bucket) empty() bool {
 	return b.style != styleOurs && b.limit != 0 && b.remaining <= 0 && b.reset != absent
 }
@@ -84,8 +84,8 @@ func newBucket(it *field.Item) bucket {
 	return b
 }
 
-// withNamedState applies the items of RateLimit to buckets, unless any is malformed. An item that the policy
-// does not list is a bucket of its own.
+// withNamedState copies the remaining tokens and the reset from each item of the RateLimit header to the bucket
+// of that name. It adds a bucket for an item that the policy does not list. If any item is malformed, it changes nothing.
 func withNamedState(buckets []bucket, lines []string) []bucket {
 	for it, ok := range field.Items(lines) {
 		if !ok || it.Counted {
@@ -108,8 +108,8 @@ func withNamedState(buckets []bucket, lines []string) []bucket {
 	return buckets
 }
 
-// withUnnamedState applies the quota in h, if there is one, to the bucket that it describes. If the policy
-// lists no such bucket, the quota is a bucket of its own.
+// withUnnamedState reads the headers that give a limit, remaining tokens and a reset without a bucket's name. It
+// copies that state to the bucket that it describes, or adds a bucket if the policy lists none that matches.
 func withUnnamedState(buckets []bucket, h http.Header, now time.Time, maxWait time.Duration) []bucket {
 	q, ok := field.ReadQuota(h, now)
 	if !ok {
@@ -134,8 +134,8 @@ func withUnnamedState(buckets []bucket, h http.Header, now time.Time, maxWait ti
 	return buckets
 }
 
-// describedBy returns the bucket whose burst is the limit of q, or nil. Among several it returns the one that
-// would take closest to the reset of q to fill.
+// describedBy returns the bucket whose burst equals the limit of q, or nil. If there are several, it picks the
+// one whose time to fill is closest to the reset of q.
 func describedBy(q field.Quota, buckets []bucket) (closest *bucket) {
 	gap := math.Inf(1)
 	for i := range buckets {

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
@@ -32,6 +33,7 @@ func post(c *http.Client, url string) {
 	fmt.Println(resp.Status)
 }
 
+// The zero Transport waits after a 429, and then retries.
 func Example() {
 	server := limitedServer(ratelimit.PerSecond(1))
 	defer server.Close()
@@ -45,13 +47,14 @@ func Example() {
 	// 200 OK
 }
 
+// With Pace, a job waits for its tokens instead of being refused.
 func ExampleTransport_bulk() {
 	server := limitedServer(ratelimit.PerSecond(10).WithBurst(2))
 	defer server.Close()
 
 	c := &http.Client{Transport: &client.Transport{
 		Pace:           true,
-		TrustAddedKeys: true, // this server honours Idempotency-Key
+		TrustAddedKeys: true, // only if the server honours Idempotency-Key
 	}}
 
 	for range 3 {
@@ -63,12 +66,13 @@ func ExampleTransport_bulk() {
 	// 200 OK
 }
 
+// Account and Route tell the Transport which calls the server counts together, so that one refusal pauses them all.
 func ExampleTransport_counters() {
 	server := limitedServer(ratelimit.PerHour(1), ratelimit.WithHeaders(ratelimit.HeadersOnRefusal))
 	defer server.Close()
 
 	c := &http.Client{Transport: &client.Transport{
-		// All of our keys belong to one organisation.
+		// All of our API keys belong to one organisation.
 		Account: func(*http.Request) string { return "acme" },
 		// /creatives and /creatives/{id} are counted together.
 		Route: func(r *http.Request) string {
@@ -86,6 +90,7 @@ func ExampleTransport_counters() {
 	// not sent; try again in 1h0m0s
 }
 
+// The second call is refused, with a wait that is longer than MaxWait. The third is therefore not sent.
 func ExampleWaitError() {
 	server := limitedServer(ratelimit.PerHour(6).WithBurst(1))
 	defer server.Close()
@@ -99,4 +104,21 @@ func ExampleWaitError() {
 	// 200 OK
 	// 429 Too Many Requests
 	// not sent; try again in 10m0s
+}
+
+// A POST that fails with a 5xx is retried only if the server is known to honour Idempotency-Key.
+func ExampleTransport_retries() {
+	var seen sync.Map
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, isRetry := seen.LoadOrStore(r.Header.Get("Idempotency-Key"), true); !isRetry {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+	}))
+	defer server.Close()
+
+	post(&http.Client{Transport: &client.Transport{}}, server.URL)
+	post(&http.Client{Transport: &client.Transport{TrustAddedKeys: true}}, server.URL)
+	// Output:
+	// 503 Service Unavailable
+	// 200 OK
 }

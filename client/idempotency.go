@@ -10,13 +10,14 @@ import (
 const (
 	idempotencyHeader = "Idempotency-Key"
 
-	// untrustedIdempotencyHeader is the same header to a server. net/http, though, repeats a request on a broken
-	// connection by itself if the header map has the canonical name, and that would take the key on trust.
+	// untrustedIdempotencyHeader is the spelling for a key that the server may ignore. A server sees the same
+	// header. But net/http retries a request by itself after a broken connection if the header map has the
+	// canonical spelling, and that retry could do the work twice.
 	untrustedIdempotencyHeader = "idempotency-key"
 )
 
-// withIdempotencyKey returns req, or a copy with an Idempotency-Key if it needs one, and whether the server can receive
-// the result twice without harm.
+// withIdempotencyKey returns req, or a copy with a random Idempotency-Key if req needs one. It also reports
+// whether the server can receive the returned request twice without harm.
 func withIdempotencyKey(req *http.Request, trustAdded bool) (_ *http.Request, idempotent bool) {
 	switch req.Method {
 	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete:

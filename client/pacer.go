@@ -2,8 +2,8 @@ package client
 
 import "time"
 
-// A pacer follows one of the server's buckets from this side. It counts the calls that we send, and corrects
-// that count only when a response proves it wrong: responses are late and out of order.
+// A pacer estimates the tokens that are left in one of the server's buckets. It counts the calls that we send.
+// Responses arrive late and out of order, so it corrects that count only when a response proves it wrong.
 //
 // It keeps the count in a refill if tokens come back steadily, and otherwise in an allowance.
 type pacer struct {
@@ -16,10 +16,11 @@ type pacer struct {
 	allowance *allowance
 }
 
-// A tally counts calls. Two readings tell how many calls overlapped the time between them.
+// A tally counts the calls that have been sent, and those that have finished. The tallies from the start and
+// the end of a call tell how many other calls overlapped it.
 type tally struct{ sent, finished int64 }
 
-// A reading is a bucket as one response reports it, with what was under way at the time.
+// A reading is the state of a bucket in one response, with the number of our other calls that may have changed it.
 type reading struct {
 	bucket
 	sentAt, at time.Time // when the call was sent and answered
@@ -28,8 +29,8 @@ type reading struct {
 	unanswered int64     // the calls that are still under way
 }
 
-// least returns the fewest tokens that can be left: the server has only just answered, and had seen no call
-// that overlapped this one.
+// least returns the fewest tokens that our calls can have left. It assumes the worst: that the server has only
+// just answered, and had not yet counted any call that overlapped this one.
 func (r *reading) least() int64 { return r.remaining - r.overlapped }
 
 // delay returns how long it will be until there are tokens for n calls.
@@ -47,12 +48,12 @@ func (p *pacer) delay(now time.Time, n int) time.Duration {
 	return max(min(d, p.lastUsed.Add(maxPause).Sub(now)), 0)
 }
 
-// needsAnswer reports whether only the answer to a call that is under way can tell when the next may go.
+// needsAnswer reports whether the next call must wait for the response to a call that is under way.
 func (p *pacer) needsAnswer() bool {
 	return p.allowance != nil && p.allowance.low() && p.sent > p.finished
 }
 
-// take counts a call, and returns the tally with that call in it.
+// take counts a call that is about to be sent. The tally that it returns includes that call.
 func (p *pacer) take(now time.Time) tally {
 	p.spend(now, 1)
 	p.sent++
@@ -60,7 +61,7 @@ func (p *pacer) take(now time.Time) tally {
 	return p.tally
 }
 
-// finish counts the end of a call. One that a cache answered gets its token back.
+// finish counts the end of a call. If a cache answered, the server never saw the call, so its token is given back.
 func (p *pacer) finish(now time.Time, cached bool) {
 	p.finished++
 	if cached {
@@ -77,17 +78,19 @@ func (p *pacer) spend(now time.Time, n int) {
 	}
 }
 
-// correct applies b, from the response to the call that was sent at sentAt with the tally then.
-func (p *pacer) correct(now time.Time, b bucket, sentAt time.Time, then tally) {
+// correct updates the count from b, which a response has just reported. The call was sent at sentAt, when
+// the pacer's tally was atSend.
+func (p *pacer) correct(now time.Time, b bucket, sentAt time.Time, atSend tally) {
 	if b.remaining == absent {
-		// The server reports another bucket, so it will not say what this one has after its reset.
+		// The response gives the state of some other bucket. We will not learn what this one has after its
+		// reset, so stop pacing by it once the reset has passed.
 		if p.allowance != nil && !p.allowance.renewal.After(now) {
 			p.allowance = nil
 		}
 		return
 	}
 	p.lastUsed = now
-	r := reading{b, sentAt, now, p.sent - then.finished - 1, p.sent - then.sent, p.sent - p.finished}
+	r := reading{b, sentAt, now, p.sent - atSend.finished - 1, p.sent - atSend.sent, p.sent - p.finished}
 	r.perSecond = p.steadyRate(&r)
 	switch {
 	case r.otherUnit || r.perSecond == 0 && r.reset == absent:
@@ -106,7 +109,8 @@ func (p *pacer) steadyRate(r *reading) float64 {
 	case r.style == styleOurs || r.reset == absent:
 		return r.perSecond
 	case r.style == styleNamed:
-		// If the next token is further off than the rate allows, this is a window. It remains one to its end.
+		// If the next token is further off than the rate implies, the limit is a window. Treat it as one until
+		// that window ends.
 		if (r.reset-time.Second).Seconds()*r.perSecond >= 1 || p.allowance != nil && p.allowance.renewal.After(r.at) {
 			return 0
 		}

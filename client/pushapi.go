@@ -15,7 +15,7 @@ import (
 // say what each is keyed on or which a request will draw from. None of this has any effect
 // unless a server uses these names.
 
-// scopeOf returns whose count a bucket of the given name keeps.
+// scopeOf returns what the standard policy keys the named bucket on.
 func scopeOf(bucket string) scope {
 	switch bucket {
 	case push.IP:
@@ -31,8 +31,8 @@ func isStandard(reached []bucket) bool {
 	return len(reached) > 1 && slices.Contains([]string{push.Send, push.Broadcast, push.Read}, reached[1].name)
 }
 
-// guess returns the buckets that a request is likely to draw from, and what besides its
-// method and path tells its route from others.
+// guess returns the buckets that a request is likely to draw from. For a send that names an audience, it also
+// returns a text for that audience, so that each audience has a route of its own.
 func guess(method string, req *http.Request) (buckets [2]string, variant string) {
 	if push.IsRead(method) {
 		return [2]string{push.IP, push.Read}, ""
@@ -43,7 +43,7 @@ func guess(method string, req *http.Request) (buckets [2]string, variant string)
 	return [2]string{push.IP, push.Send}, ""
 }
 
-// everyRoute are the buckets that a request is likely to draw from if nothing else is known of it.
+// everyRoute is the guess for a request of which nothing is known, because the user's Route function names it.
 var everyRoute = [2]string{push.IP}
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
@@ -66,7 +66,7 @@ func audienceOf(req *http.Request) string {
 	if _, err := io.ReadFull(body, text); err != nil {
 		return ""
 	}
-	segments, tags, _ := push.ReadAudience(text) // too many names are the server's to refuse
+	segments, tags, _ := push.ReadAudience(text) // the server will refuse a body that gives an error
 	if len(segments)+len(tags) == 0 {
 		return ""
 	}

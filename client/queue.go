@@ -5,14 +5,15 @@ import (
 	"sync/atomic"
 )
 
-// A queue holds the paced calls of a route in order of arrival. Only the call at its front watches the tokens,
-// so a token wakes one goroutine however many wait, and a correction applies to them all.
+// A queue keeps the paced calls of a route in order of arrival. Only the call at the front waits for a token.
+// A token therefore wakes one goroutine however many are queued, and a correction to the count applies to them all.
 type queue struct {
 	front  chan struct{} // holds a value while a call is at the front
 	length atomic.Int32
 }
 
-// join waits to reach the front, and reports whether it did before ctx ended. If so, the caller must leave.
+// join waits until the caller is at the front or ctx ends, and reports whether it is at the front.
+// If so, the caller must call leave.
 func (q *queue) join(ctx context.Context) bool {
 	q.length.Add(1)
 	select {

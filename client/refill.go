@@ -22,7 +22,7 @@ func (f *refill) delay(now time.Time, n int) time.Duration {
 	return timeFor(lack, float64(f.tokens.Limit())) + time.Microsecond
 }
 
-// corrected returns f, which may be nil, brought into line with r.
+// corrected returns a refill that agrees with r. That is f itself, unless f is nil or r proves its count wrong.
 func (f *refill) corrected(r *reading) *refill {
 	burst, accrued := r.limit, 0.0
 	if r.style == styleNamed {
@@ -42,8 +42,9 @@ func (f *refill) corrected(r *reading) *refill {
 	if f == nil {
 		return newRefill(r, size, least)
 	}
-	// At best the server answered at once, and had seen every call but the later ones that are still
-	// unanswered. If it had seen those too, their responses will raise the count again.
+	// most is the highest count that agrees with r. It assumes that the server answered at once. It also assumes
+	// that the server had counted every call, except those that were sent later and are still unanswered. If
+	// the server had counted those too, their responses will raise the count again.
 	most := float64(r.remaining-min(r.later, r.unanswered)) + r.perSecond*r.at.Sub(r.sentAt).Seconds()
 	switch have := f.tokens.TokensAt(r.at); {
 	case have >= most+1: // the reported count is rounded down
@@ -57,13 +58,13 @@ func (f *refill) corrected(r *reading) *refill {
 	return f
 }
 
-// newRefill returns a refill at the rate of r that has the given tokens, or a debt.
+// newRefill returns a refill that has the rate of r and starts with the given tokens. A negative number is a debt.
 func newRefill(r *reading, burst int, tokens float64) *refill {
 	// Calls that are under way can take only what comes back before they arrive, so a debt is small.
 	debt := min(math.Floor(r.perSecond), float64(burst))
 	tokens = min(max(tokens, -debt), float64(burst))
 	whole := math.Floor(tokens)
-	// A Limiter is drawn from in whole tokens, so it starts early enough for the fraction to have accrued.
+	// A rate.Limiter spends only whole tokens. To give it the fraction, start it early enough for that to accrue.
 	start, n := r.at.Add(-timeFor(tokens-whole, r.perSecond)), int(whole)
 	f := &refill{rate.NewLimiter(rate.Limit(r.perSecond), burst)}
 	f.tokens.ReserveN(start, burst-max(n, 0))

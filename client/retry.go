@@ -12,7 +12,8 @@ import (
 	"time"
 )
 
-// retryWait returns the wait after a failed attempt, or false if the Transport's settings allow no other.
+// retryWait returns how long to wait after a failed attempt. It reports false if MaxAttempts or MaxWait
+// rules out another attempt.
 func (t *Transport) retryWait(attempt int, told advice) (wait time.Duration, ok bool) {
 	if told.retryAfter > 0 {
 		wait = told.retryAfter + jitter()
@@ -23,22 +24,23 @@ func (t *Transport) retryWait(attempt int, told advice) (wait time.Duration, ok 
 	return wait, attempt < cmp.Or(t.MaxAttempts, defaultMaxAttempts) && told.retryAfter <= t.maxWait()
 }
 
-// backoff is the wait after a failed attempt: from half to all of a span that doubles from 0.5 s to 32 s.
+// backoff returns a random wait for the given failed attempt. The wait is between half and all of a span that
+// starts at 0.5 s and doubles with each attempt, up to 32 s. It is never longer than MaxWait.
 func (t *Transport) backoff(attempt int) time.Duration {
 	span := 500 * time.Millisecond << min(attempt-1, 6)
 	return min(span/2+rand.N(span/2), max(t.maxWait(), 0))
 }
 
-// jitter keeps calls that were told the same time from coming back together.
+// jitter returns a random extra wait, so that calls which were given the same wait do not all retry together.
 func jitter() time.Duration { return rand.N(time.Second) }
 
-// neverSent reports whether err is a failure to connect that another attempt may not meet.
+// neverSent reports whether err is a temporary failure to connect, so that the server cannot have seen the call.
 func neverSent(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
 	return ok && op.Op == "dial" && transient(nil, err)
 }
 
-// transient reports whether an attempt failed in a way that may pass, unlike a bad URL or certificate.
+// transient reports whether an attempt failed in a way that may be temporary. A bad URL or certificate is not.
 func transient(resp *http.Response, err error) bool {
 	if err == nil {
 		code := resp.StatusCode
@@ -52,8 +54,8 @@ func transient(resp *http.Response, err error) bool {
 		slices.ContainsFunc(brokenConnection, func(text string) bool { return strings.Contains(err.Error(), text) })
 }
 
-// brokenConnection has part of the text of each error with which net/http reports a stream or a connection
-// that ended too soon. It exports no type or value for them.
+// brokenConnection lists fragments of the errors with which net/http reports that a stream or a connection
+// ended too soon. They are matched as text, because net/http exports no type or value for them.
 var brokenConnection = []string{
 	"stream error: stream ID",
 	"GOAWAY",

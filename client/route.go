@@ -6,21 +6,23 @@ import (
 )
 
 const (
-	// After staleAfter without a call, a paced route sends a probe, and waits up to maxProbeWait for it.
+	// A probe is a call that a paced route sends first, to learn the limits. A route sends one after it has been
+	// idle for staleAfter. Its other calls wait up to maxProbeWait for the probe's response.
 	staleAfter   = time.Minute
 	maxProbeWait = time.Second
 )
 
+// A route is the state of one kind of request from one account. See Transport.Route.
 type route struct {
-	counters    []id      // as last advertised; at first, a guess
-	pausedUntil time.Time // by a refusal that named no bucket
+	counters    []id      // those that the server last listed, or a guess before its first response
+	pausedUntil time.Time // set by a refusal that named no bucket
 	lastSent    time.Time
-	probe       chan struct{} // closed by the next answer; nil unless a probe is out
+	probe       chan struct{} // closed by the next response; nil unless a probe is under way
 	probeUntil  time.Time
 	queue       *queue // nil until a call has had to wait for a token
 }
 
-// startProbe makes a probe of the call that was sent at the given time.
+// startProbe treats the call that was sent at sentAt as a probe, so that other calls wait for its response.
 func (r *route) startProbe(sentAt time.Time) {
 	if r.probe == nil {
 		r.probe = make(chan struct{})
@@ -28,7 +30,7 @@ func (r *route) startProbe(sentAt time.Time) {
 	r.probeUntil = sentAt.Add(maxProbeWait)
 }
 
-// pace reports whether a call must wait for the probe, for a token or for its turn.
+// pace reports whether a call must wait: for the probe, for a token, or for its turn in the queue.
 func (r *route) pace(now time.Time, counters []*counter, atFront bool) (_ postponement, held bool) {
 	if slices.ContainsFunc(counters, func(c *counter) bool { return c.pacer.needsAnswer() }) {
 		r.startProbe(r.lastSent)

@@ -7,8 +7,8 @@ const (
 	evictionSample = 16
 )
 
-// A table is a map of at most maxEntries values. When it is full it forgets, out of a sample, the value whose
-// need ended first: idle ones before busy ones, and paused ones last. The zero table is empty.
+// A table is a map of at most maxEntries values. To make room, it samples a few entries and forgets the one
+// with the earliest neededUntil. Idle entries therefore go first, and paused ones last. The zero table is empty.
 type table[V any] struct {
 	entries map[id]*entry[V]
 }
@@ -18,7 +18,8 @@ type entry[V any] struct {
 	neededUntil time.Time
 }
 
-// get returns the value for key, a zero one if it is new, and notes until when it is needed.
+// get returns the value for key, and adds a zero value if there is none. It records that the value is needed
+// at least until neededUntil.
 func (t *table[V]) get(key id, neededUntil time.Time) *V {
 	e := t.entries[key]
 	if e == nil {

@@ -17,13 +17,13 @@ func (parent id) child(name string) id {
 	return id(maphash.Comparable(seed, [2]uint64{uint64(parent), maphash.String(seed, name)}))
 }
 
-// A target is where a request goes. Each id lies within the one before it.
+// A target says where a request goes. The account is a child of the host, and the route a child of the account.
 type target struct {
 	host, account, route id
 	likely               [2]string // the buckets to assume until the server has named the route's own
 }
 
-// A scope says whose count a bucket keeps.
+// A scope says what the server keys a bucket on.
 type scope uint8
 
 const (
@@ -43,6 +43,7 @@ func (to target) counter(bucket string) id {
 	return to.account.child(bucket)
 }
 
+// identify returns the target of req, using the Transport's Account and Route or their defaults.
 func (t *Transport) identify(req *http.Request) target {
 	var to target
 	to.host = id(0).child(strings.ToLower(cmp.Or(req.Host, req.URL.Host)))

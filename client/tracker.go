@@ -8,27 +8,32 @@ import (
 	"time"
 )
 
-// maxPause bounds the harm of one wrong header: after it, new calls ask the server again.
+// maxPause is the longest that headers can keep calls waiting. It bounds the harm of one wrong header, since
+// new calls then ask the server again.
 const maxPause = 24 * time.Hour
 
-// A tracker remembers which counters each route draws from, and the state of each counter.
+// A tracker holds what a Transport has learned from responses: which counters each route uses, and the state
+// of each counter. Each attempt calls enter before it is sent, and record when it has ended.
 type tracker struct {
 	mu       sync.Mutex // guards the tables and all that they hold, except the inside of a queue
 	routes   table[route]
 	counters table[counter]
 }
 
+// A counter is our view of one count that the server keeps.
 type counter struct {
 	pausedUntil time.Time
 	pacer       pacer
 
-	// A host may have several limits of one name, each with a counter of its own. The counter for
-	// the name alone then says which is the fastest, since that is the likeliest to cover a new route.
+	// A host may have several limits with the same name, and each has a counter of its own. These fields are
+	// set in the counter for the bare name. They identify the limit with the highest rate, which is the most
+	// likely to apply to a new route.
 	fastest   id
 	perSecond float64
 }
 
-// A permit records a call that was let through. Its route is nil in the zero permit.
+// A permit lets one attempt be sent, and holds what record needs to know of it afterwards.
+// The zero permit, whose route is nil, permits nothing.
 type permit struct {
 	to      target
 	route   *route
@@ -37,28 +42,30 @@ type permit struct {
 	tallies []pacerTally
 }
 
-// A pacerTally is a call's place in the count of one pacer.
+// A pacerTally is the tally that one pacer had just after it counted a call.
 type pacerTally struct {
 	pacer *pacer
 	tally tally
 }
 
-// A postponement says why a call may not go yet.
+// A postponement says why a call may not be sent yet, and what it must wait for.
 type postponement struct {
-	wait  time.Duration   // what the server's limits ask for
-	extra time.Duration   // jitter, or the turns of the calls ahead in queue
-	probe <-chan struct{} // if set, wait only until it is closed
-	queue *queue          // if set, join it
+	wait  time.Duration   // the wait that the server's limits require
+	extra time.Duration   // added to wait: jitter, or the time for the calls ahead in the queue
+	probe <-chan struct{} // if set, the wait ends early when this is closed
+	queue *queue          // if set, the call must join this queue
 }
 
-// enter lets a call through or holds it. atFront says that the call is at the front of its route's queue.
+// enter returns a permit if a call may be sent now, and otherwise a postponement. atFront says that the call
+// is at the front of its route's queue.
 func (t *tracker) enter(now time.Time, to target, pace, atFront bool) (permit, postponement) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 
 	r := t.routes.get(to.route, now)
 	if r.lastSent.IsZero() && r.counters == nil {
-		// The guess has no effect unless the server has named these buckets on another route.
+		// The route is new, so guess its counters. The guess has no effect unless the server has named
+		// these buckets on another route.
 		r.counters = []id{to.counter(to.likely[0]), to.counter(to.likely[1])}
 		for i, named := range r.counters {
 			r.counters[i] = cmp.Or(t.counters.get(named, now).fastest, named)
@@ -92,7 +99,8 @@ func (t *tracker) enter(now time.Time, to target, pace, atFront bool) (permit, p
 	return pass, postponement{}
 }
 
-// record takes in the outcome of the call that held pass.
+// record learns from the outcome of the attempt that was sent with pass. It corrects the pacers, pauses the
+// counter that refused, and updates the route's list of counters.
 func (t *tracker) record(now time.Time, pass permit, told advice) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -109,7 +117,7 @@ func (t *tracker) record(now time.Time, pass permit, told advice) {
 	for _, b := range told.buckets {
 		id := t.counterOf(pass.to, &b, &told, now)
 		reached = append(reached, id)
-		// Buckets without names share an id, so only the reported one may speak for it.
+		// Buckets without names share one counter. Only the bucket whose state was reported may correct it.
 		if pass.paced && (b.name != "" || b.remaining != absent) {
 			p := &t.counters.get(id, now).pacer
 			p.correct(now, b, pass.sentAt, pass.tallyOf(p))
@@ -124,11 +132,12 @@ func (t *tracker) record(now time.Time, pass permit, told advice) {
 			paused = &t.counters.get(reached[told.refuser], until).pausedUntil
 		}
 		*paused = later(*paused, until)
-		t.routes.get(pass.to.route, until)
+		t.routes.get(pass.to.route, until) // so that the table keeps the route during the pause
 	}
 	switch {
 	case told.refused:
-		// A refused call stops short, so the route may still draw from counters that it did not reach.
+		// The server stops at the bucket that refuses, so it has not listed the later ones. Keep the counters
+		// that the route was known to use.
 		for _, id := range reached {
 			if !slices.Contains(r.counters, id) {
 				r.counters = append(r.counters, id)
@@ -140,7 +149,7 @@ func (t *tracker) record(now time.Time, pass permit, told advice) {
 	}
 }
 
-// counterOf returns the id of the counter that a response means by b.
+// counterOf returns the id of the counter for b, which is one of the buckets in told.
 func (t *tracker) counterOf(to target, b *bucket, told *advice, now time.Time) id {
 	named := to.counter(b.name)
 	switch {
@@ -149,8 +158,9 @@ func (t *tracker) counterOf(to target, b *bucket, told *advice, now time.Time) i
 	case scopeOf(b.name) != perHost || b.perSecond == 0:
 		return named
 	}
-	// Every PerIP limit has the same name, so its rate tells it from the others. Outside the standard
-	// policy, one that is slower than a call a minute is for some special route, such as a login.
+	// Every PerIP limit has the same name, so the rate tells them apart. A limit of less than a call a minute
+	// is probably for a special route, such as a login. It is therefore not assumed for new routes, unless it
+	// is part of the standard policy.
 	byRate := named + id(math.Float64bits(b.perSecond))
 	if c := t.counters.get(named, now); b.perSecond > c.perSecond && (b.perSecond >= 1/time.Minute.Seconds() || isStandard(told.buckets)) {
 		c.fastest, c.perSecond = byRate, b.perSecond
@@ -158,7 +168,8 @@ func (t *tracker) counterOf(to target, b *bucket, told *advice, now time.Time) i
 	return byRate
 }
 
-// tallyOf returns the tally of p when the call was sent. A call that p did not count is taken as sent just now.
+// tallyOf returns the tally that p had when the call was sent. If p did not count the call, it returns the
+// tally of a call that was sent just now.
 func (pass permit) tallyOf(p *pacer) tally {
 	for _, counted := range pass.tallies {
 		if counted.pacer == p {

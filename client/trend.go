@@ -2,8 +2,8 @@ package client
 
 import "time"
 
-// A trend tells what a reset means from how it changes. The end of a window stands still while tokens are
-// spent. The time at which a bucket is full moves later with each one.
+// A trend works out what a server's reset means, by watching how it changes as tokens are spent. If it is the
+// end of a window, it stays the same. If it is the time at which the bucket is full, each token moves it later.
 type trend struct {
 	shown evidence
 
@@ -25,11 +25,11 @@ const (
 	// rounding is how far a reset may be from the true time.
 	rounding = time.Second
 
-	// A reset stands still if a steady refill would have moved it by more than clearMove.
+	// A reset that has not moved is evidence of a window once a steady refill would have moved it by clearMove.
 	clearMove = 5 * time.Second
 )
 
-// observe takes in a reading in which some tokens are in use.
+// observe updates the evidence from r, which must be a reading of a bucket that is not full.
 func (t *trend) observe(r *reading) {
 	resetAt := r.at.Add(r.reset)
 	switch {
@@ -40,7 +40,7 @@ func (t *trend) observe(r *reading) {
 		if t.resetAt.Sub(r.at) > rounding {
 			t.shown = steadyRefill
 		}
-	case t.resetAt.Sub(resetAt) > clearMove: // an answer that was overtaken, or a count that was cleared
+	case t.resetAt.Sub(resetAt) > clearMove: // the response arrived out of order, or the server cleared its count
 	default:
 		perToken := r.reset.Seconds() / float64(r.limit-r.remaining)
 		if float64(t.remaining-r.remaining)*perToken+r.sentAt.Sub(t.at).Seconds() > clearMove.Seconds() {
