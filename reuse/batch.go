@@ -6,25 +6,27 @@ import (
 	"sync"
 )
 
-// A search is the search for one key's value. One call leads it, and identical
-// calls wait for it to finish.
+// A search is the work of getting one key's value, from the store or from issue. The first call that needs
+// the value leads the search. Later calls for the same key follow it: they wait until it is done.
 type search[V any] struct {
 	id    digest
-	index int // of the key, in the leader's batch
+	index int // the key's index in the leader's batch
 
-	// The leader sets these, and the others read them once it has done.
+	// The leader sets these. Followers read them once done is closed.
 	result Result[V]
-	final  bool // the result holds for the others too; if not, they try again
+	final  bool // followers take this result; if false, they try again
 
-	done chan struct{} // made by the first call that waits, under searches.mu
+	done chan struct{} // made by the first follower, under searches.mu
 }
 
+// searches holds the searches that are under way in a cache.
 type searches[V any] struct {
 	mu   sync.Mutex
 	byID map[digest]*search[V]
 }
 
-// A batch is one call of GetBatch.
+// A batch is one call of GetBatch. It calls lookUp once. It then calls join, lead and await, in that order,
+// until every key has a result.
 type batch[V any] struct {
 	*Cache[V]
 	keys    []Key
@@ -40,7 +42,7 @@ type item[V any] struct {
 	follows *search[V] // nil unless another item leads
 }
 
-// lookUp fills in the results that are in memory, and returns the other items.
+// lookUp fills in the results that are in memory, and returns an item for each of the other keys.
 func (b *batch[V]) lookUp() (pending []item[V]) {
 	now := b.memory.now()
 	for i, key := range b.keys {
@@ -56,8 +58,8 @@ func (b *batch[V]) lookUp() (pending []item[V]) {
 	return pending
 }
 
-// join makes each item follow the search for its key, or starts one. It returns
-// those that it started.
+// join makes each item follow the search that is under way for its key, or starts a search if there is none.
+// It returns the searches that it started, which the caller must lead.
 func (b *batch[V]) join(pending []item[V]) []*search[V] {
 	all, led := make([]search[V], len(pending)), make([]*search[V], 0, len(pending))
 	now := b.memory.now()
@@ -71,7 +73,7 @@ func (b *batch[V]) join(pending []item[V]) []*search[V] {
 			}
 			continue
 		}
-		var ok bool // a search may have done since the look-up
+		var ok bool // a search may have finished since lookUp
 		if b.results[it.index], ok = b.memory.get(it.id, now); ok {
 			continue
 		}
@@ -84,7 +86,7 @@ func (b *batch[V]) join(pending []item[V]) []*search[V] {
 	return led
 }
 
-// lead finds a result for each of led and lands it, even if issue panics.
+// lead gets a result for each search in led. It finishes them all, even if issue panics.
 func (b *batch[V]) lead(ctx context.Context, led []*search[V], issue issuer[V]) {
 	if b.shared != nil {
 		b.leadShared(ctx, led, issue)
@@ -94,7 +96,8 @@ func (b *batch[V]) lead(ctx context.Context, led []*search[V], issue issuer[V]) 
 	b.issueFor(ctx, led, issue)
 }
 
-// issueFor sets the results of led from one call of issue.
+// issueFor calls issue once, and sets the result of each search in led. An error is not final if ctx has
+// ended, because a follower with a live context may still succeed.
 func (b *batch[V]) issueFor(ctx context.Context, led []*search[V], issue issuer[V]) {
 	if len(led) == 0 {
 		return
@@ -110,16 +113,16 @@ func (b *batch[V]) issueFor(ctx context.Context, led []*search[V], issue issuer[
 			err = fmt.Errorf("reuse: issue returned %d results for %d indexes", len(results), len(led))
 		}
 	}
-	gone := ctx.Err() != nil
+	cancelled := ctx.Err() != nil
 	for i, s := range led {
 		if s.result.Err = err; err == nil {
 			s.result = results[i]
 		}
-		s.final = s.result.Err == nil || !gone
+		s.final = s.result.Err == nil || !cancelled
 	}
 }
 
-// finish keeps the results of led, and hands them to the batch and to those that wait.
+// finish ends the searches in led. It keeps their results in memory, copies them to the batch, and wakes the followers.
 func (b *batch[V]) finish(led []*search[V]) {
 	now := b.memory.now()
 	for _, s := range led {
@@ -136,8 +139,8 @@ func (b *batch[V]) finish(led []*search[V]) {
 	}
 }
 
-// await fills in the results of the searches that pending follows. It returns the
-// items whose searches were given up.
+// await waits for the searches that the pending items follow, and fills in their results. It returns the items
+// that must try again, because their leader gave up.
 func (b *batch[V]) await(ctx context.Context, pending []item[V]) []item[V] {
 	again := pending[:0]
 	for _, it := range pending {

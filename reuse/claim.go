@@ -8,19 +8,22 @@ import (
 )
 
 const (
-	// claimLife is how long a server's claim to issue a key keeps the others
-	// waiting, and so the longest wait for a server that has died.
+	// A server stores a claim on a key to say that it is issuing the value. Other servers wait while the claim
+	// lasts. claimLife is how long that is, and so how long a server that has died can delay the others.
 	claimLife = 2 * time.Second
 
-	// maxClaimWait is how long a call waits for one claim after another.
+	// maxClaimWait is how long a call waits in all, if it finds one claim after another. It then issues the value itself.
 	maxClaimWait = 2 * claimLife
 
-	// The pause between looks at a claimed key doubles from the first to the last.
+	// A call polls a key that another server has claimed. The pause doubles from firstPause up to lastPause.
 	firstPause, lastPause = time.Millisecond, 32 * time.Millisecond
 )
 
-// leadShared is lead with a store. Claims run out in real time, so it waits by
-// the system's clock. It holds no claim while it waits, so servers cannot deadlock.
+// leadShared does the work of lead for a cache that has a store. It claims the keys, issues the values for the
+// claims that it got, and polls the keys that other servers have claimed.
+//
+// It holds no claim while it waits, so servers cannot deadlock. It waits by the system's clock, because claims
+// expire in real time.
 func (b *batch[V]) leadShared(ctx context.Context, led []*search[V], issue issuer[V]) {
 	defer func() { b.finish(led) }()
 	owner, start := rand.Text(), time.Now()
@@ -48,7 +51,8 @@ func merged[V any](a, b []*search[V]) []*search[V] {
 	return all
 }
 
-// issueShared issues for led, ends its claims and lands it, even if issue panics.
+// issueShared issues the values for led. It then publishes them, releases the claims and finishes the searches,
+// even if issue panics.
 func (b *batch[V]) issueShared(ctx context.Context, owner string, led []*search[V], issue issuer[V]) {
 	defer b.finish(led)
 	defer b.shared.publish(owner, b.keys, led)

@@ -8,7 +8,7 @@ import (
 	"reflect"
 )
 
-// encodesItself reports whether a type has its own methods for both ways.
+// encodesItself reports whether t has its own methods both to marshal and to unmarshal.
 func encodesItself(t reflect.Type) bool {
 	p := reflect.PointerTo(t)
 	return p.Implements(reflect.TypeFor[json.Marshaler]()) && p.Implements(reflect.TypeFor[json.Unmarshaler]()) ||
@@ -18,7 +18,7 @@ func encodesItself(t reflect.Type) bool {
 // isLeftOut reports whether a field is blank, or its tag asks for it not to be encoded.
 func isLeftOut(f reflect.StructField) bool { return f.Name == "_" || f.Tag.Get("json") == "-" }
 
-// survivesJSON returns an error that says what to change, if values of a type would lose something in JSON.
+// survivesJSON returns an error if values of type t would lose data in JSON. The error says what to change.
 func survivesJSON(t reflect.Type, seen map[reflect.Type]bool) error {
 	if seen[t] || encodesItself(t) {
 		return nil
@@ -51,7 +51,7 @@ func survivesJSON(t reflect.Type, seen map[reflect.Type]bool) error {
 
 var errChanged = errors.New("it comes back as another value, as an int in an interface does, or text that is not UTF-8")
 
-// encode returns v as JSON, if another server would decode that to the same value.
+// encode returns v as JSON. It fails if another server would decode that JSON to a different value.
 func encode[V any](v *V) ([]byte, error) {
 	text, err := json.Marshal(v)
 	var back V
@@ -64,8 +64,8 @@ func encode[V any](v *V) ([]byte, error) {
 	return text, err
 }
 
-// alike is [reflect.DeepEqual] for a value and its copy through JSON. It takes nil and empty
-// to be the same, and trusts a type that encodes itself.
+// alike is like [reflect.DeepEqual], for comparing a value with its copy that has been through JSON. It treats
+// nil and empty as equal, and it trusts a type that encodes itself.
 func alike(a, b reflect.Value) bool {
 	if !a.IsValid() || !b.IsValid() || a.Type() != b.Type() {
 		return !a.IsValid() && !b.IsValid()
@@ -97,8 +97,8 @@ func alike(a, b reflect.Value) bool {
 	return same
 }
 
-// embedsEncoder reports whether t may have its methods from an embedded field. Those would
-// encode that field alone.
+// embedsEncoder reports whether t may have inherited its marshalling methods from an embedded field.
+// Such methods encode that field alone, and lose the others.
 func embedsEncoder(t reflect.Type) bool {
 	if t.Kind() == reflect.Struct {
 		for f := range t.Fields() {

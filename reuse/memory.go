@@ -8,8 +8,8 @@ import (
 	"github.com/ratelimit/ratelimit/internal/key"
 )
 
-// A digest stands for a key. It is cryptographic, because a client that found a
-// collision would be given another's value. A Key with no parts has the zero digest.
+// A digest is the hash of a Key. The hash is cryptographic, because a client that found a collision would get
+// another client's value. A Key with no parts has the zero digest.
 type digest [16]byte
 
 func digestOf(k Key) digest {
@@ -20,23 +20,23 @@ func digestOf(k Key) digest {
 	return digest(sum[:])
 }
 
-// A memory holds the last values that this process has seen.
+// A memory holds the values that this process has most recently issued or read from the store.
 type memory[V any] struct {
 	minLife time.Duration // above 0
 	now     func() time.Time
-	size    int // of the ring, once it has grown
+	size    int // the most values to hold, and so the final length of ring
 
 	mu     sync.RWMutex
 	values map[digest]kept[V]
 	ring   []digest // the keys of the last values, with the oldest at next
 	next   int
-	swept  int // the place in the ring that was last checked for a spent value
+	swept  int // the index in ring that the sweep checked last
 }
 
 type kept[V any] struct {
 	value   V
 	expires time.Time
-	place   int // in the ring
+	index   int // its index in ring
 }
 
 func newMemory[V any](minLife time.Duration, s settings) *memory[V] {
@@ -61,7 +61,7 @@ func (m *memory[V]) get(id digest, now time.Time) (Result[V], bool) {
 	return Result[V]{Value: k.value, Expires: k.expires}, true
 }
 
-// keep holds on to r if it can be reused, at the bound in place of the oldest value.
+// keep adds r if it can be reused. If the memory is at its bound, r replaces the oldest value.
 func (m *memory[V]) keep(id digest, r Result[V], now time.Time) {
 	if id == (digest{}) || r.Err != nil || m.usableFor(r.Expires, now) == 0 {
 		return
@@ -70,13 +70,14 @@ func (m *memory[V]) keep(id digest, r Result[V], now time.Time) {
 	defer m.mu.Unlock()
 	if m.next == len(m.ring) {
 		m.ring = append(m.ring, id)
-	} else if old := m.ring[m.next]; m.values[old].place == m.next { // and has not been issued anew since
+	} else if old := m.ring[m.next]; m.values[old].index == m.next { // unless old has been added again since, at another index
 		delete(m.values, old)
 	}
 	m.values[id] = kept[V]{r.Value, r.Expires, m.next}
 	m.ring[m.next], m.next = id, (m.next+1)%m.size
 
-	// Going round faster than values are added lets go of those that are spent.
+	// Check two entries for each one that is added. The sweep then outruns the additions, and frees the values
+	// that can no longer be reused.
 	for range 2 {
 		m.swept = (m.swept + 1) % len(m.ring)
 		if k, ok := m.values[m.ring[m.swept]]; ok && m.usableFor(k.expires, now) == 0 {

@@ -12,7 +12,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/link"
 )
 
-// This file is what a cache keeps in a store. docs/internals/stored-format.md lays it out.
+// This file encodes what a cache keeps in a store. The format is in docs/internals/stored-format.md.
 
 // The stored values start with these.
 const (
@@ -40,19 +40,20 @@ func parseRecord(text []byte) (_ record, ok bool) {
 	return record{bytes.Clone(value), time.Unix(seconds, nanos)}, ok && secondsErr == nil && nanosErr == nil
 }
 
-// A seal encrypts the record of one key, so that only someone who knows that key can read it.
+// A seal encrypts and decrypts the record of one Key, so that only someone who knows that Key can read it.
 type seal struct {
 	aead cipher.AEAD
-	name []byte // under which the record is stored, and to which it is bound
+	name []byte // the record's name in the store; it cannot be decrypted under another name
 }
 
-// sealLabel sets the hash for a seal apart from that in a name. No encoded key starts with it.
+// sealLabel is hashed before the Key to derive the encryption key. No encoded Key starts with it, so the
+// encryption key differs from the hash in the stored name.
 const sealLabel = "\x80\x00seal"
 
 func newSeal(names *link.Names, name string, k key.Key) seal {
 	secret := names.Sum(sealLabel, k)
-	block, _ := aes.NewCipher(secret[:])           // which fails only for a key of another length
-	aead, _ := cipher.NewGCMWithRandomNonce(block) // and this for another cipher
+	block, _ := aes.NewCipher(secret[:])           // fails only if the key has the wrong length
+	aead, _ := cipher.NewGCMWithRandomNonce(block) // fails only if the cipher is not AES
 	return seal{aead, []byte(name)}
 }
 
@@ -64,6 +65,6 @@ func (s seal) decrypt(value []byte) (_ record, ok bool) {
 	if value, ok = bytes.CutPrefix(value, []byte(sealedPrefix)); !ok {
 		return record{}, false
 	}
-	text, _ := s.aead.Open(nil, nil, value, s.name) // none if it has been tampered with
+	text, _ := s.aead.Open(nil, nil, value, s.name) // nil if the value has been tampered with
 	return parseRecord(text)
 }

@@ -7,21 +7,22 @@ import (
 	"github.com/ratelimit/ratelimit/internal/link"
 )
 
-// A slot is one key's place in the store, and what a call does there. It holds a sealed
-// record, or the claim of the server that is issuing one.
+// A slot is one atomic read and write of a key in the store. The store holds either an encrypted record for
+// the key, or the claim of the server that is issuing one.
 type slot struct {
-	job   link.Job // its second key is where format v1 kept the record, in the clear
+	job   link.Job // its second key is where format v1 kept the record, unencrypted
 	seal  seal
 	until time.Time // a record is usable if it does not expire before this
-	claim []byte    // the caller's
+	claim []byte    // the text of this call's claim
 
-	// With no usable record there, the call stores this. If it is nil, the call ends its claim.
+	// Unless the store has a usable record, the call writes value, which expires after life. The value is a
+	// claim or an encrypted record. If it is nil, the call releases its claim.
 	value []byte
 	life  time.Duration
 
 	// What the call found.
 	found *record
-	busy  bool // another server has claimed the slot
+	busy  bool // another server has claimed the key
 }
 
 // Change implements [link.Task].

@@ -14,7 +14,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/link"
 )
 
-// A sharedStore is a cache's part of a shared store.
+// A sharedStore reads and writes one cache's values in the store that servers share.
 type sharedStore[V any] struct {
 	link   *link.Link
 	name   string
@@ -25,8 +25,8 @@ type sharedStore[V any] struct {
 	warned sync.Once
 }
 
-// claim sorts led into the searches whose results the store had, those that the
-// caller must issue, and those that another server is issuing.
+// claim tries to claim the key of each search in led, and sorts the searches into three groups. The store had
+// a value for those in found. The caller must issue those in mine. Another server is issuing those in busy.
 func (st *sharedStore[V]) claim(owner string, keys []Key, led []*search[V]) (found, mine, busy []*search[V]) {
 	slots := st.exchange(owner, keys, led, func(_ *search[V], to *slot) { to.value, to.life = to.claim, claimLife })
 	for i, s := range led {
@@ -42,7 +42,7 @@ func (st *sharedStore[V]) claim(owner string, keys []Key, led []*search[V]) (fou
 	return found, mine, busy
 }
 
-// publish stores the results of led that can be reused, and ends the other claims.
+// publish stores each result in led that can be reused. For the other searches, it releases the claim.
 func (st *sharedStore[V]) publish(owner string, keys []Key, led []*search[V]) {
 	now := st.memory.now()
 	st.exchange(owner, keys, led, func(s *search[V], to *slot) {
@@ -58,11 +58,13 @@ func (st *sharedStore[V]) publish(owner string, keys []Key, led []*search[V]) {
 	})
 }
 
-// exchange changes the slot of each search that has a key, and returns those that it has
-// reached. A value that is there already becomes the search's result, in place of any
-// other, so that all servers hand out the first that was stored.
+// exchange sends the store one slot for each search in led, after prepare has set what to write there. It
+// returns the slots in the order of led. A slot is nil if its Key has no parts or the store failed.
 //
-// It takes no context, because a call that was cancelled would leave claims behind.
+// If the store has a usable value already, that value replaces the search's result. All servers therefore
+// hand out the value that was stored first.
+//
+// exchange takes no context, because a cancelled call would leave its claims in the store.
 func (st *sharedStore[V]) exchange(owner string, keys []Key, led []*search[V], prepare func(*search[V], *slot)) []*slot {
 	until, claim := st.memory.now().Add(st.memory.minLife), []byte(claimPrefix+owner)
 	slots, jobs := make([]*slot, len(led)), make([]*link.Job, 0, len(led))
@@ -99,6 +101,7 @@ func (st *sharedStore[V]) exchange(owner string, keys []Key, led []*search[V], p
 	return slots
 }
 
+// adopt makes a record from the store the result of s, if the record can be decoded.
 func (st *sharedStore[V]) adopt(s *search[V], found *record) {
 	r := Result[V]{Expires: found.expires}
 	if err := json.Unmarshal(found.json, &r.Value); err != nil {
@@ -108,7 +111,7 @@ func (st *sharedStore[V]) adopt(s *search[V], found *record) {
 	s.result, s.final = r, true
 }
 
-// noteOutage tells the operator, once, when an outage begins or ends.
+// noteOutage logs one line when an outage begins, and one when it ends.
 func (st *sharedStore[V]) noteOutage() {
 	err := st.link.Outage()
 	switch down := err != nil; {
