@@ -1,8 +1,8 @@
-// Package push holds what the server and the client know of the notification API:
-// its buckets, whom a send is addressed to, and how large its payload is.
+// Package push holds what both the server and the client know about the notification API: the names of its
+// buckets, whom a send is addressed to, and how large its payload is.
 //
-// In reading an audience it errs towards counting: a name that a handler could get
-// from encoding/json is a name, whichever Go type the handler decodes it into.
+// When it reads an audience, it would rather count too much than too little. It counts every name that a handler
+// could get from encoding/json, whichever Go type the handler decodes the body into.
 package push
 
 import (
@@ -28,13 +28,12 @@ const (
 	tagField      = "tag"
 )
 
-// ReadAudience returns the segments and tags that a JSON body names, in the form that
-// [Distinct] gives. Like a json.Decoder, it reads the first value and ignores what follows.
+// ReadAudience returns the segments and tags that a JSON body names, in the canonical form that [Distinct]
+// returns. Like a json.Decoder, it reads the first JSON object and ignores any text that follows.
 //
-// Either field holds one name or a list of them, and every occurrence of a field counts.
-// A name that is not a string comes back as a canonical text, which for an object has
-// only its key and its value. Null, a blank string, an empty list and an empty object
-// name nothing.
+// Each of the two fields may hold one name or a list of names. If a field is repeated, every occurrence counts.
+// A name that is not a string is returned as canonical JSON text, and for an object that text has only its key
+// and its value. Null, a blank string, an empty list and an empty object name nothing.
 func ReadAudience(body []byte) (segments, tags []string, err error) {
 	s := scanner{text: body}
 	var inSegments, inTag audienceField
@@ -62,7 +61,7 @@ func ReadAudience(body []byte) (segments, tags []string, err error) {
 	return segmentSet, tagSet, nil
 }
 
-// fieldOf returns the one of fields that encoding/json would match with a key, or "".
+// fieldOf returns the element of fields that encoding/json would match with a JSON key, or "" if there is none.
 func fieldOf(key []byte, fields ...string) string {
 	const longest = len(segmentsField) * len(`\u0000`)
 	if len(key) > longest {
@@ -79,11 +78,11 @@ func fieldOf(key []byte, fields ...string) string {
 	return ""
 }
 
-// An audienceField gathers what the occurrences of one field name.
+// An audienceField collects the names from all the occurrences of one field in a body.
 type audienceField struct {
 	names       set
 	occurrences int
-	merged      selector // of all the objects
+	merged      selector // the keys and values of all the field's objects together
 }
 
 // read adds the name, or the list of names, that s reads next.
@@ -120,12 +119,12 @@ func (f *audienceField) all() set {
 	return f.names
 }
 
-// A selector is what tells an object from others: the canonical texts of its "key" or
-// "name", and of its "value". If it has several of either, a handler may take any one.
+// A selector holds the members that identify a tag given as an object: its "key" or "name", and its "value",
+// as canonical texts. An object may repeat these members, and a handler could then use any of the repeats.
 type selector struct{ keys, values set }
 
-// blank is the canonical text of an empty string. Null, and a member that is missing,
-// leave a handler with the same.
+// blank is the canonical text of an empty string. It also stands for null and for a missing member, because
+// a handler decodes those as an empty string too.
 const blank = `""`
 
 // readSelector reads the object that s reads next.

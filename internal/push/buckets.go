@@ -15,8 +15,7 @@ const (
 // MaxBodyBytes is the largest body that the standard policy takes by default.
 const MaxBodyBytes = 1 << 20
 
-// IsRead reports whether a request with this method draws from the Read bucket.
-// Any other counts as a POST does.
+// IsRead reports whether a request with this method draws from the Read bucket. Any other request is a send.
 func IsRead(method string) bool {
 	switch method {
 	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:

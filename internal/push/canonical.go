@@ -12,11 +12,10 @@ import (
 	"github.com/ratelimit/ratelimit/internal/decimal"
 )
 
-// Distinct returns the canonical names, each once, sorted; blank ones are
-// dropped. It does not modify names.
+// Distinct returns the canonical forms of names, sorted and without repeats or blanks. It does not modify names.
 //
-// A canonical name is in lower case and has no outer white space. Names that
-// strings.EqualFold, strings.ToLower or strings.ToUpper make equal are one.
+// A canonical name is in lower case and has no surrounding white space. Two names have the same canonical form
+// if strings.EqualFold, strings.ToLower or strings.ToUpper would make them equal.
 func Distinct(names []string) []string {
 	distinct := slices.Grow([]string(nil), len(names))
 	for _, name := range names {
@@ -102,8 +101,8 @@ func (o object) read(s *scanner) {
 	}
 }
 
-// maxObjectText is the longest text that stands for an object. A longer one is
-// replaced by its digest, so that the objects around it do not each copy it.
+// maxObjectText is the longest canonical text that an object may have. A longer text is replaced by its hash,
+// so that deeply nested objects do not copy it once for each level.
 const maxObjectText = 256
 
 // appendTo appends the canonical text of o, with the keys in order.

@@ -1,8 +1,8 @@
-// Package upload reads whole request bodies in bounded memory, so that one client's
-// unfinished uploads cannot take what the others need.
+// Package upload reads whole request bodies in bounded memory, so that one client's unfinished uploads cannot
+// use up the memory that other clients need.
 //
-// A body that finds no room is refused rather than made to wait. On HTTP/2 a body that
-// nobody reads uses up its connection's window, which would stall the other requests on it.
+// When there is no memory for a body, the body is refused and not made to wait. On HTTP/2, a body that nobody
+// reads fills its connection's flow-control window, which would stall the other requests on that connection.
 package upload
 
 import (
@@ -12,17 +12,17 @@ import (
 )
 
 const (
-	// free is the size of a buffer that is not accounted for. It is no more than
-	// net/http keeps for each connection, and it lets small bodies through at all times.
-	free = 4 << 10
+	// freeSize is the size of the largest buffer that does not count against the budget, so small bodies are
+	// always read. It is no more than net/http keeps for each connection anyway.
+	freeSize = 4 << 10
 
-	// share is the most that the bodies of one owner hold, and total the most for all
-	// owners. Half of total is kept for owners that have only one body under way.
-	share = 16 << 20
-	total = 256 << 20
+	// maxPerOwner is the most memory that one owner's bodies may hold, and maxTotal is the most for all owners.
+	// Half of maxTotal is reserved for owners that are sending only one body.
+	maxPerOwner = 16 << 20
+	maxTotal    = 256 << 20
 
-	// trusted is how much of a declared length is set aside before it has arrived.
-	trusted = 1 << 20
+	// maxPrealloc is the most memory that is allocated for a declared length before the bytes have arrived.
+	maxPrealloc = 1 << 20
 )
 
 // The errors of [Budget.Read], besides those of the body.
@@ -38,8 +38,8 @@ type Budget struct {
 	owners map[string]int // only those that hold something
 }
 
-// Read returns all of body, if that is at most limit bytes. length is the length that
-// was declared, or -1.
+// Read returns the whole of body, or ErrTooLarge if it is longer than limit bytes. Until Read returns, the
+// memory counts against owner. length is the Content-Length that the client declared, or -1.
 func (b *Budget) Read(owner string, body io.Reader, length int64, limit int) ([]byte, error) {
 	if length > int64(limit) {
 		return nil, ErrTooLarge
@@ -50,13 +50,13 @@ func (b *Budget) Read(owner string, body io.Reader, length int64, limit int) ([]
 	for {
 		if len(buf) == cap(buf) {
 			size := nextSize(len(buf), length, limit)
-			if size > free {
+			if size > freeSize {
 				if !b.grow(owner, held, size) {
 					return nil, ErrNoRoom
 				}
 				held = size
 			}
-			buf = append(make([]byte, 0, size+1), buf...) // with a byte to spare, in which the end shows
+			buf = append(make([]byte, 0, size+1), buf...) // the spare byte lets a read find EOF without growing buf
 		}
 		n, err := body.Read(buf[len(buf):cap(buf)])
 		switch buf = buf[:len(buf)+n]; {
@@ -70,24 +70,25 @@ func (b *Budget) Read(owner string, body io.Reader, length int64, limit int) ([]
 	}
 }
 
-// nextSize returns how large the buffer must be once it is full with have bytes.
+// nextSize returns the size to grow the buffer to, once have bytes have filled it.
 func nextSize(have int, length int64, limit int) int {
 	switch declared := int(length); {
-	case declared <= have: // middleware further out may have replaced the body
+	case declared <= have: // the length is unknown, or outer middleware has replaced the body
 		return min(max(2*have, 512), limit)
 	case have == 0:
-		return min(declared, free)
+		return min(declared, freeSize)
 	default:
-		return min(declared, max(2*have, trusted))
+		return min(declared, max(2*have, maxPrealloc))
 	}
 }
 
-// grow reports whether a body that holds from bytes may hold to, and accounts for that.
+// grow reports whether one of owner's buffers may grow between the two sizes, and if so records the new size.
+// An owner's only buffer is not bound by maxPerOwner, and the only buffer of all is not bound by maxTotal.
 func (b *Budget) grow(owner string, from, to int) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	others, ownersOthers := b.held-from, b.owners[owner]-from
-	if ownersOthers > 0 && (ownersOthers+to > share || others+to > total/2) || others > 0 && others+to > total {
+	if ownersOthers > 0 && (ownersOthers+to > maxPerOwner || others+to > maxTotal/2) || others > 0 && others+to > maxTotal {
 		return false
 	}
 	if b.owners == nil {
