@@ -11,54 +11,61 @@ import (
 	"github.com/ratelimit/ratelimit/internal/response"
 )
 
-// A Policy is the standard policy for a notification API: six limits, and how to
-// tell who calls and whom they send to. Start from [DefaultPolicy].
+// A Policy configures the standard policy for a push notification API. It has six limits, and functions that
+// tell who is calling and whom they send to. Start from [DefaultPolicy], change the fields that differ, and
+// pass it to [Limiter.Enforce].
+//
+// A send is a request with any method but GET, HEAD, OPTIONS and TRACE. Its audience is the segments and tags
+// that its body names.
 type Policy struct {
-	IP        Limit // per address, for every call with a valid key; 6,000 a minute
-	Send      Limit // per key, for a POST that names no audience; 50 a second, burst 100
-	Broadcast Limit // per key, for a POST that names one; 30 a minute, burst 10
-	Read      Limit // per key, for GET, HEAD, OPTIONS and TRACE; 20 a second, burst 40
-	Audience  Limit // per app and segment or tag; 10 a minute
-	Anonymous Limit // per address, for calls answered 401 or 403; 120 a minute
+	IP        Limit // for each address: every call with a valid API key; default 6,000 a minute
+	Send      Limit // for each API key: sends with no audience; default 50 a second, burst 100
+	Broadcast Limit // for each API key: sends with an audience; default 30 a minute, burst 10
+	Read      Limit // for each API key: GET, HEAD, OPTIONS and TRACE; default 20 a second, burst 40
+	Audience  Limit // for each app and segment or tag: sends to it; default 10 a minute
+	Anonymous Limit // for each address: calls that are answered 401 or 403; default 120 a minute
 
-	// Authenticate says who is calling, or returns [ErrUnauthorized] or
-	// [ErrForbidden]. Any other error is answered 503, and nothing is drawn. The
-	// observer gets it as an [EventAuthFailed].
+	// Authenticate checks a request's API key and returns the caller. To reject the request, it returns
+	// [ErrUnauthorized] or [ErrForbidden]. Any other error is answered 503, takes no tokens, and goes to the
+	// observer as an [EventAuthFailed]. Authenticate may be nil if you do not use [Enforcer.Handler].
 	Authenticate func(*http.Request) (Caller, error)
 
-	// Classify says whom a body is sent to. Its error is answered by [WriteError].
+	// Classify returns the audience of a send, given the request and its whole body. If it returns an error,
+	// [WriteError] answers the request.
 	//
-	// By default it reads included_segments and tag as encoding/json would, and answers
-	// 400 to a body that is neither empty nor JSON. It passes the request on as
-	// application/json, so that the handler cannot read it another way.
+	// The default reads the included_segments and tag fields as encoding/json would. It answers 400 to a body
+	// that is neither empty nor JSON. It also sets the request's Content-Type to application/json, so that the
+	// handler does not decode the body as a form and find a different audience.
 	Classify func(r *http.Request, body []byte) (Audience, error)
 
-	// MaxBodyBytes is the largest body that is taken; 1 MiB.
+	// MaxBodyBytes is the size of the largest body that is accepted. A larger one is answered 413.
+	// The default is 1 MiB.
 	MaxBodyBytes int
 }
 
-// A Caller is an identity that authentication has verified.
+// A Caller is the owner of an API key that authentication has verified.
 type Caller struct {
-	Key string // the ID of the API key
-	App string // the app that the key belongs to; if empty, the key is its own app
+	Key string // the ID of the API key, not the secret itself
+	App string // the app that the API key belongs to; if empty, the API key counts as an app of its own
 }
 
-// An Audience is the segments and tags that a send names, at most 100 of each.
-// Letter case and outer spaces make no difference, and a blank name is none.
+// An Audience is the segments and tags that a send is addressed to. It may have at most 100 of each. Names are
+// compared without regard to letter case or surrounding spaces, and blank names are ignored.
 //
-// A tag that a body gives as an object has the name {"key":"plan","value":"pro"}, with
-// those two members in that order and no spaces.
+// A body may give a tag as a JSON object. The tag's name is then a text such as {"key":"plan","value":"pro"},
+// with those two members in that order and no spaces.
 type Audience struct {
 	Segments, Tags []string
 }
 
-// The errors with which [Policy.Authenticate] turns a caller away.
+// [Policy.Authenticate] returns one of these errors, or an error that wraps one, to reject a request.
 var (
 	ErrUnauthorized = errors.New("ratelimit: the key is missing or wrong")  // answered 401
 	ErrForbidden    = errors.New("ratelimit: the key may not be used here") // answered 403
 )
 
-// DefaultPolicy returns the standard policy with the defaults given in [Policy].
+// DefaultPolicy returns a Policy that has the given Authenticate function. Every other field has the default
+// that [Policy] states.
 func DefaultPolicy(authenticate func(*http.Request) (Caller, error)) Policy {
 	return Policy{
 		IP:           PerMinute(6000),
@@ -99,11 +106,14 @@ var errLargeAudience = &RequestError{
 	Message: fmt.Sprintf("A send names at most %d segments in included_segments, and at most as many tags.", push.MaxSegments),
 }
 
-// An Enforcer applies a [Policy], as middleware or to a direct call. Make one with
-// [Limiter.Enforce]. Each of its buckets is named as its field is, in lower case.
+// An Enforcer applies a [Policy], either as HTTP middleware or to a direct call. Make one with
+// [Limiter.Enforce]. It is safe for concurrent use.
 //
-// IP and Anonymous are keyed on [Limiter.ClientIP], and Send, Broadcast and Read on the
-// caller's Key. For the keys of Audience, see [Enforcer.ForAudience].
+// The fields are the policy's buckets. Use them to change a limit while the server runs, or to read a key's
+// usage. Each bucket's name is the name of its field in lower case.
+//
+// IP and Anonymous are keyed on [Limiter.ClientIP]. Send, Broadcast and Read are keyed on the caller's Key.
+// For the keys of Audience, see [Enforcer.ForAudience].
 type Enforcer struct {
 	IP, Send, Broadcast, Read, Audience, Anonymous *Bucket
 
@@ -112,7 +122,8 @@ type Enforcer struct {
 	bodies  bodyReader
 }
 
-// Enforce declares the six buckets of p. It panics if p is not valid.
+// Enforce declares the six buckets of p in l, and returns an Enforcer that draws from them. It panics if p is not
+// valid, or if l already has a bucket with one of their names.
 func (l *Limiter) Enforce(p Policy) *Enforcer {
 	need(p.Classify != nil && p.MaxBodyBytes > 0, "the Policy needs Classify and a MaxBodyBytes above 0: start from DefaultPolicy")
 	return &Enforcer{
@@ -128,17 +139,18 @@ func (l *Limiter) Enforce(p Policy) *Enforcer {
 	}
 }
 
-// A Call is what the policy needs to know to decide without HTTP.
+// A Call describes one call to the API, for [Enforcer.Take].
 type Call struct {
-	Addr     netip.Addr
-	Caller   Caller // with no Key, the call draws from Anonymous alone
-	Read     bool   // the call changes nothing, and Audience plays no part
-	Audience Audience
+	Addr     netip.Addr // the client's address
+	Caller   Caller     // if it has no Key, the call draws only from Anonymous
+	Read     bool       // the call is a read and not a send, so Audience is ignored
+	Audience Audience   // whom a send is addressed to, if anyone
 }
 
-// Take decides a call directly. It shares its counts with [Enforcer.Handler]. Besides
-// the errors of [Limiter.Take], it returns a [RequestError] for an audience that is too
-// large. Such a call is counted first.
+// Take decides a call that did not arrive over HTTP. It draws from the same buckets as [Enforcer.Handler].
+//
+// It returns the errors of [Limiter.Take]. It also returns a [*RequestError] if the audience has more than 100
+// segments or 100 tags. Such a call still takes a token from IP and from Broadcast.
 func (e *Enforcer) Take(ctx context.Context, c Call) (Decision, error) {
 	draws, fault := e.chain(make([]Draw, 0, inlineDraws), e.limiter.AddrKey(c.Addr), c, nil)
 	d, err := e.limiter.Take(ctx, draws...)
@@ -148,11 +160,12 @@ func (e *Enforcer) Take(ctx context.Context, c Call) (Decision, error) {
 	return d, err
 }
 
-// chain appends the draws of a call from addr to draws. For a valid key the first is
-// always IP, whatever the rest of the call is.
+// chain appends to draws the draws of a call from addr. If the caller has an API key, the first draw is always
+// from IP.
 //
-// A send may have a fault, such as a body that could not be read. It then counts against
-// its key and reaches no audience. chain returns that fault, or one that it has found.
+// fault is what is wrong with the send, if anything is, such as a body that could not be read. A faulty send
+// counts against its API key but not against any audience. chain returns fault, or errLargeAudience if it finds
+// that the audience is too large.
 func (e *Enforcer) chain(draws []Draw, addr string, c Call, fault error) ([]Draw, error) {
 	key := c.Caller.Key
 	if key == "" {
@@ -172,8 +185,8 @@ func (e *Enforcer) chain(draws []Draw, addr string, c Call, fault error) ([]Draw
 	return e.appendAudience(append(draws, e.Broadcast.For(key)), c.Caller, segments, tags), nil
 }
 
-// ForAudience returns the draws that a send by c to a makes from the Audience bucket, for
-// [Limiter.Peek] or [Limiter.Reset]. If c has an App, its Key plays no part.
+// ForAudience returns the draws that the Audience bucket gets when the caller c sends to the audience a. There is
+// one for each distinct segment and tag. Pass them to [Limiter.Peek] or [Limiter.Reset]. If c has an App, its Key is ignored.
 func (e *Enforcer) ForAudience(c Caller, a Audience) []Draw {
 	return e.appendAudience(nil, c, push.Distinct(a.Segments), push.Distinct(a.Tags))
 }
@@ -181,7 +194,7 @@ func (e *Enforcer) ForAudience(c Caller, a Audience) []Draw {
 func (e *Enforcer) appendAudience(draws []Draw, c Caller, segments, tags []string) []Draw {
 	app, owner := c.App, "app"
 	if app == "" {
-		app, owner = c.Key, "key" // apart from an app that has the key's ID
+		app, owner = c.Key, "key" // so that it shares no count with an app that has the same ID
 	}
 	for _, name := range segments {
 		draws = append(draws, e.Audience.For(app, owner, "segment", name))
@@ -192,11 +205,15 @@ func (e *Enforcer) appendAudience(draws []Draw, c Caller, segments, tags []strin
 	return draws
 }
 
-// Handler returns next behind the policy. Every request needs a key, so CORS and
-// public routes go outside it. Next gets the whole body, and can call [CallerFrom].
+// Handler returns a handler that authenticates each request, applies the policy, and calls next if the request
+// is admitted. The next handler can read the whole body, and gets the caller from [CallerFrom]. Handler panics
+// if the Policy has no Authenticate.
 //
-// The bodies that are being read take at most 16 MiB for one key and 256 MiB in all; one
-// that finds no room is answered 429. A body has 30 s to arrive for each MiB of MaxBodyBytes.
+// Every request needs an API key, so put CORS middleware and public routes outside this handler.
+//
+// Handler reads the body of each send into memory. The bodies that are being read may use 16 MiB for one API
+// key, and 256 MiB in all. A body that would exceed that is answered 429. A body has 30 s to arrive for each
+// MiB of MaxBodyBytes. A slower body is answered 408.
 func (e *Enforcer) Handler(next http.Handler) http.Handler {
 	need(e.policy.Authenticate != nil, "the Policy has no Authenticate: pass a function to DefaultPolicy")
 	l := e.limiter
@@ -213,7 +230,7 @@ func (e *Enforcer) Handler(next http.Handler) http.Handler {
 	}))
 }
 
-// admit decides the request of an authenticated caller, and answers it unless it may go on.
+// admit reports whether the request of an authenticated caller may go on. If not, admit has answered it.
 func (e *Enforcer) admit(w http.ResponseWriter, r *http.Request, caller Caller) bool {
 	l := e.limiter
 	exempt, report := l.exempt(r), response.ReportFor(w, &l.reporter)
@@ -237,7 +254,7 @@ func (e *Enforcer) admit(w http.ResponseWriter, r *http.Request, caller Caller) 
 	if fault == nil {
 		call.Audience, fault = e.policy.Classify(r, body)
 	} else {
-		r = r.WithContext(uncancelled(r.Context())) // a read that fails cancels the context, but the call counts
+		r = r.WithContext(uncancelled(r.Context())) // a failed read cancels the context, but the call must still be counted
 	}
 	if draws, fault = e.chain(draws[:0], addr, call, fault); !admits(r, draws[1:]) {
 		return false
@@ -250,7 +267,7 @@ func (e *Enforcer) admit(w http.ResponseWriter, r *http.Request, caller Caller) 
 
 var errNoCaller = errors.New("ratelimit: Authenticate returned no key and no error")
 
-// turnAway answers a request that authentication gave no key for.
+// turnAway answers a request for which Authenticate returned an error, or a Caller with no Key.
 func (e *Enforcer) turnAway(w http.ResponseWriter, r *http.Request, err error) {
 	status, message := http.StatusServiceUnavailable, "The API key could not be checked. Retry later."
 	switch {
@@ -270,8 +287,8 @@ func (e *Enforcer) turnAway(w http.ResponseWriter, r *http.Request, err error) {
 	WriteError(w, r, &RequestError{Status: status, Message: message})
 }
 
-// authFailed tells the operator that authentication is broken. The text of err may quote
-// the client's key, so only the observer gets it.
+// authFailed tells the operator that authentication is broken. The text of err may quote the client's API key,
+// so it goes to the observer and not to the log.
 func (l *Limiter) authFailed(ctx context.Context, err error, status int) {
 	l.notify(Event{Kind: EventAuthFailed, Err: err, ctx: ctx})
 	if l.authLog.due(l.engine.Clock.Now()) {
@@ -279,7 +296,8 @@ func (l *Limiter) authFailed(ctx context.Context, err error, status int) {
 	}
 }
 
-// CallerFrom returns the caller of the request with this context, behind [Enforcer.Handler].
+// CallerFrom returns the caller that [Enforcer.Handler] authenticated for the request with this context.
+// It reports false if the request did not pass through that handler.
 func CallerFrom(ctx context.Context) (Caller, bool) {
 	c, ok := ctx.Value(callerKey{}).(Caller)
 	return c, ok
