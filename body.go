@@ -15,14 +15,14 @@ import (
 	"github.com/ratelimit/ratelimit/internal/upload"
 )
 
-// A bodyReader reads the bodies of requests ahead of their handler, in bounded memory and time.
+// A bodyReader reads request bodies into memory before their handler runs. It bounds the memory and time that takes.
 type bodyReader struct {
-	limit  int  // bytes
-	yields bool // a body that was read further out is taken as it is, whatever its size
-	budget upload.Budget
+	limit         int  // the largest body, in bytes
+	reuseBuffered bool // accept a body that outer middleware has already buffered, whatever its size
+	budget        upload.Budget
 }
 
-// A bufferedBody is the Body of a request that has been read ahead.
+// A bufferedBody is the Body of a request that a bodyReader has read.
 type bufferedBody struct {
 	bytes.Reader
 	all []byte
@@ -33,8 +33,8 @@ func (*bufferedBody) Close() error { return nil }
 // bodyTime is how long a body may take to arrive, for each MiB of the limit on its size.
 const bodyTime = 30 * time.Second
 
-// read returns the whole of r's body, and replaces r.Body so that the handler gets it
-// too. The memory counts against the share of owner. Its error is a RequestError.
+// read returns the whole of r's body, and replaces r.Body so that the handler can read it too. While the body
+// arrives, its memory counts against owner's share of the budget. Any error is a RequestError.
 func (b *bodyReader) read(w http.ResponseWriter, r *http.Request, owner string) ([]byte, error) {
 	if r.Body == nil || r.Body == http.NoBody {
 		return nil, nil
@@ -44,7 +44,7 @@ func (b *bodyReader) read(w http.ResponseWriter, r *http.Request, owner string) 
 			return nil, errCompressed
 		}
 	}
-	if ahead, ok := r.Body.(*bufferedBody); ok && b.yields && ahead.Len() == len(ahead.all) {
+	if ahead, ok := r.Body.(*bufferedBody); ok && b.reuseBuffered && ahead.Len() == len(ahead.all) {
 		return ahead.all, nil
 	}
 	var body []byte
@@ -54,7 +54,7 @@ func (b *bodyReader) read(w http.ResponseWriter, r *http.Request, owner string) 
 		return nil, errSlowBody
 	}
 	if err != nil {
-		return nil, b.explain(w, err)
+		return nil, b.errorFor(w, err)
 	}
 	ahead := &bufferedBody{all: body}
 	ahead.Reset(body)
@@ -62,8 +62,8 @@ func (b *bodyReader) read(w http.ResponseWriter, r *http.Request, owner string) 
 	return body, nil
 }
 
-// explain returns the answer to a request whose body could not be read.
-func (b *bodyReader) explain(w http.ResponseWriter, err error) error {
+// errorFor returns the RequestError for a body whose read failed with err. It may set Retry-After in w.
+func (b *bodyReader) errorFor(w http.ResponseWriter, err error) error {
 	limit := int64(b.limit)
 	switch outer, capped := errors.AsType[*http.MaxBytesError](err); {
 	case capped:
@@ -85,9 +85,10 @@ var (
 	errNotJSON    = &RequestError{Status: http.StatusBadRequest, Message: "The body is not JSON."}
 )
 
-// jsonIn returns the text of r's body without the byte order mark that some editors add.
-// It is empty if the body is blank. Its error is for a body that has been taken as a form
-// further out, so that its fields would reach the handler unseen.
+// jsonIn returns body without leading white space, and without the byte order mark that some editors add.
+//
+// It fails if outer middleware has already parsed the body as a form. The form's fields would otherwise reach
+// the handler without being checked.
 func jsonIn(r *http.Request, body []byte) ([]byte, error) {
 	if len(r.PostForm) > 0 {
 		return nil, errNotJSON
@@ -95,8 +96,8 @@ func jsonIn(r *http.Request, body []byte) ([]byte, error) {
 	return bytes.TrimLeft(bytes.TrimPrefix(body, []byte("\ufeff")), " \t\r\n"), nil
 }
 
-// labelJSON makes a handler that picks its decoder by Content-Type read the body as we
-// have. It leaves alone the header map that r may share with the request further out.
+// labelJSON sets r's Content-Type to JSON, so that a handler which picks its decoder by that header reads the
+// body as we did. It copies the header map first, because outer middleware may share that map.
 func labelJSON(r *http.Request) {
 	if given := r.Header["Content-Type"]; len(given) != 1 || given[0] != jsonType {
 		h := make(http.Header, len(r.Header)+1)

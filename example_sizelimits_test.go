@@ -3,7 +3,6 @@ package ratelimit_test
 import (
 	"encoding/json"
 	"fmt"
-	"log"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -13,19 +12,40 @@ import (
 
 func ExampleSizeLimits_Handler() {
 	send := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		n, _ := ratelimit.NotificationFrom(r.Context())
-		fmt.Fprint(w, "sending ", n.Contents["en"])
+		if n, ok := ratelimit.NotificationFrom(r.Context()); ok {
+			fmt.Fprint(w, "sending ", n.Contents["en"])
+		}
 	})
-	h := ratelimit.New().Enforce(ratelimit.DefaultPolicy(authenticate)).Handler(ratelimit.DefaultSizeLimits().Handler(send))
+	h := ratelimit.DefaultSizeLimits().Handler(send)
 
 	for _, body := range []string{`{"contents": {"en": "Shipped"}}`, `{"buttons": ["Yes", "No"]}`} {
 		w := httptest.NewRecorder()
-		h.ServeHTTP(w, request("POST /api/v1/notifications", body, "Key: key-1"))
+		h.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/api/v1/notifications", strings.NewReader(body)))
 		fmt.Println(w.Code, w.Body)
 	}
 	// Output:
 	// 200 sending Shipped
 	// 422 {"message":"Send one button."}
+}
+
+// The middleware checks the Devices limit only if it is given a way to count devices.
+func ExampleSizeLimits_Handler_countDevices() {
+	devicesIn := map[string]int{"All": 1_200_000}
+
+	limits := ratelimit.DefaultSizeLimits()
+	limits.CountDevices = func(_ *http.Request, n ratelimit.Notification) (int, error) {
+		devices := 0
+		for _, segment := range n.IncludedSegments {
+			devices += devicesIn[segment]
+		}
+		return devices, nil
+	}
+
+	body := strings.NewReader(`{"included_segments": ["All"]}`)
+	w := httptest.NewRecorder()
+	limits.Handler(http.NotFoundHandler()).ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/api/v1/notifications", body))
+	fmt.Println(w.Code, w.Body)
+	// Output: 422 {"message":"This send reaches 1,200,000 devices. One send reaches at most 1,000,000."}
 }
 
 func ExampleSizeLimits_Apply() {
@@ -52,7 +72,8 @@ func ExampleSizeLimits_Apply() {
 func ExampleSizeLimits() {
 	limits := ratelimit.DefaultSizeLimits()
 	limits.Devices = 50_000
-	limits.DataValue = 5
+	limits.Buttons = 3
+	limits.DataValue = 5 // short, to show the cut
 
 	n := ratelimit.Notification{Data: map[string]any{"city": "Zürich", "order": 1234567}}
 	fmt.Println(limits.Apply(&n), n.Data)
@@ -79,22 +100,25 @@ func ExampleSizeLimits_ownPayload() {
 
 // An API with other field names copies its request into a Notification.
 func ExampleNotification() {
-	body := []byte(`{"text": "Shipped", "pace": 6e1, "extra": {"order": 9007199254740993}}`)
+	decode := func(body []byte) (ratelimit.Notification, error) {
+		var request struct {
+			Text  string                     `json:"text"`
+			Pace  ratelimit.Throttle         `json:"pace"`
+			Extra ratelimit.NotificationData `json:"extra"`
+		}
+		if err := json.Unmarshal(body, &request); err != nil {
+			return ratelimit.Notification{}, err
+		}
+		n := ratelimit.Notification{
+			Contents: map[string]string{"en": request.Text},
+			Throttle: request.Pace,
+			Data:     request.Extra,
+		}
+		err := ratelimit.DefaultSizeLimits().Apply(&n)
+		return n, err
+	}
 
-	var request struct {
-		Text  string                     `json:"text"`
-		Pace  ratelimit.Throttle         `json:"pace"`
-		Extra ratelimit.NotificationData `json:"extra"`
-	}
-	if err := json.Unmarshal(body, &request); err != nil {
-		log.Fatal(err)
-	}
-	n := ratelimit.Notification{
-		Contents: map[string]string{"en": request.Text},
-		Throttle: request.Pace,
-		Data:     request.Extra,
-	}
-	err := ratelimit.DefaultSizeLimits().Apply(&n)
+	n, err := decode([]byte(`{"text": "Shipped", "pace": 6e1, "extra": {"order": 9007199254740993}}`))
 	fmt.Println(err, int(n.Throttle), n.Data)
 	// Output: <nil> 60 map[order:9007199254740993]
 }

@@ -10,43 +10,43 @@ import (
 	"github.com/ratelimit/ratelimit/internal/push"
 )
 
-// SizeLimits bound the size of a [Notification]. Start from
-// [DefaultSizeLimits] and change the fields that differ.
+// SizeLimits bound the size of a [Notification]. Start from [DefaultSizeLimits] and change the fields that
+// differ. Then use [SizeLimits.Handler] as middleware, or call [SizeLimits.Apply] yourself.
 //
-// A value at a limit passes, and a character is a Unicode code point. Each
-// number means what it says: 0 allows none, and math.MaxInt lifts the limit.
-// Throttle, Payload, DataKey and DataValue must be at least 1.
+// A value that is exactly at a limit passes. A character is a Unicode code point. A limit of 0 allows none: it
+// does not select the default. To remove a limit, set it to math.MaxInt. No limit may be negative, and Throttle,
+// Payload, DataKey and DataValue must be at least 1.
 type SizeLimits struct {
-	IDs       int // ids in each of the two lists; default 500
+	IDs       int // IDs in IncludeSubscriptionIDs, and in IncludeExternalIDs; default 500
 	Devices   int // devices that a send reaches; default 1,000,000
 	Throttle  int // the highest throttle; default 100,000
 	Message   int // characters of the message in each language; default 2,000
 	Title     int // characters of the title in each language; default 120
 	URL       int // characters of the link; default 500
-	Buttons   int // default 1
+	Buttons   int // buttons; default 1
 	DataKey   int // characters to which a data key is cut; default 40
 	DataValue int // characters to which a data value of type string is cut; default 2,000
 	Payload   int // bytes of the payload in the language where it is largest; default 4,096
 
-	// MeasurePayload returns the size in bytes of the largest payload that the
-	// app builds from n. It is called once, after the other checks have passed
-	// and with the data cut, and must not modify n's maps or slices.
+	// MeasurePayload returns the size in bytes of the largest payload that your code would build from n. Apply
+	// calls it once, after the other checks have passed and the data has been cut. It must not modify n's maps
+	// or slices.
 	//
-	// If it is nil, this Apple payload is measured, without its empty parts, as
-	// compact UTF-8 JSON with no escapes but those that JSON requires:
+	// If MeasurePayload is nil, Apply measures this Apple payload as compact UTF-8 JSON. It leaves out empty
+	// parts, and counts only the escapes that JSON requires.
 	//
 	//	{"aps":{"alert":{"title":…,"body":…}},"url":…,"buttons":…,"data":…}
 	//
 	// A language that lacks a title or a message uses the "en" one.
 	MeasurePayload func(n Notification) (int, error)
 
-	// CountDevices returns how many devices a send reaches, for [SizeLimits.Handler]. It is
-	// called once the other limits have passed, and its error is answered by [WriteError].
-	// If it is nil, the middleware does not check Devices.
+	// CountDevices returns how many devices a send would reach. [SizeLimits.Handler] calls it after the other
+	// checks have passed. If it returns an error, [WriteError] answers the request. If CountDevices is nil,
+	// Handler does not check the Devices limit. Apply never calls it, and checks n.Devices instead.
 	CountDevices func(r *http.Request, n Notification) (int, error)
 }
 
-// DefaultSizeLimits returns the standard limits.
+// DefaultSizeLimits returns SizeLimits in which each field has the default that [SizeLimits] states.
 func DefaultSizeLimits() SizeLimits {
 	return SizeLimits{
 		IDs:       500,
@@ -62,14 +62,13 @@ func DefaultSizeLimits() SizeLimits {
 	}
 }
 
-// Apply checks n against the limits, in the order of their fields, and cuts
-// the keys and strings of its data that are too long. It cuts by replacing
-// n.Data, so the original map is never modified. If it fails, n is unchanged.
+// Apply checks n against the limits, in the order of their fields, and returns an error for the first that is
+// broken. Keys and strings in n.Data that are too long are cut instead. To cut them Apply replaces n.Data, so
+// it never modifies the original map. If Apply fails, n is unchanged.
 //
-// A notification that breaks a limit gives a [*RequestError] with status 422.
-// Any other error is the server's own: a limit out of range, a Go value that
-// does not encode as JSON, or an error from MeasurePayload. [WriteError]
-// answers both kinds.
+// If n breaks a limit, the error is a [*RequestError] with status 422. Any other error is the server's fault:
+// a limit is out of range, a Go value does not encode as JSON, or MeasurePayload failed. [WriteError] answers
+// both kinds.
 func (l SizeLimits) Apply(n *Notification) error {
 	if err := l.validate(); err != nil {
 		return err
@@ -203,11 +202,11 @@ func (l SizeLimits) dataFits(data NotificationData) bool {
 	return true
 }
 
-// clashError names the first two keys, in sorted order, that are cut to short.
-func (l SizeLimits) clashError(data NotificationData, short string) error {
+// clashError reports that cutting turns several keys of data into cutKey. It names the first two, in sorted order.
+func (l SizeLimits) clashError(data NotificationData, cutKey string) error {
 	var keys []string
 	for key := range data {
-		if firstChars(key, l.DataKey) == short {
+		if firstChars(key, l.DataKey) == cutKey {
 			keys = append(keys, key)
 		}
 	}
@@ -262,7 +261,7 @@ func firstChars(s string, n int) string {
 
 func hasMoreChars(s string, n int) bool { return len(firstChars(s, n)) < len(s) }
 
-// quoteKey quotes a client's key for a message, and keeps the message short.
+// quoteKey quotes a JSON key from the client for an error message. It cuts a long key, to keep the message short.
 func quoteKey(key string) string {
 	const most = 200
 	if hasMoreChars(key, most) {
