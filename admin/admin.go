@@ -52,7 +52,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header := w.Header()
 	header.Set("Cache-Control", "no-store")
 	header.Set("Content-Security-Policy", policy())
-	header.Set("Referrer-Policy", "same-origin") // a URL may hold a key
+	header.Set("Referrer-Policy", "same-origin") // a URL may hold a listed key
 	header.Set("X-Content-Type-Options", "nosniff")
 	switch {
 	case h.allow == nil || !h.allow(r):
@@ -71,9 +71,14 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (h *handler) serve(w http.ResponseWriter, r *http.Request) {
 	asJSON := strings.Contains(strings.ToLower(strings.Join(r.Header.Values("Accept"), ",")), "application/json")
 	req, err := h.read(w, r)
-	if err == nil && r.Method == http.MethodPost {
-		if err = h.change(r, req); err == nil && !asJSON { // so that reloading the page does not repeat the change
-			w.Header().Set("Location", "?"+req.subject.query()+"&done="+req.action)
+	done := r.URL.Query().Get("done") // the action that has just been carried out
+	if err == nil && r.Method == http.MethodPost && req.action != "lookup" {
+		err, done = h.change(r, req), req.action
+
+		// A redirect keeps a reload of the page from repeating the change. But it puts the key in a URL,
+		// and so in access logs and browser history. An unlisted key may be a secret, and gets no redirect.
+		if err == nil && !asJSON && h.recorder.isListed(req.subject.bucket) {
+			w.Header().Set("Location", req.subject.link()+"&done="+done)
 			w.WriteHeader(http.StatusSeeOther)
 			return
 		}
@@ -89,5 +94,5 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	problem, _ := errors.AsType[*fault](err)
-	writePage(w, page{view: v, Problem: problem, Done: doneNotes[r.URL.Query().Get("done")], Typed: req.limit, Chosen: req.lasts})
+	writePage(w, page{view: v, Problem: problem, Done: doneNotes[done], Typed: req.limit, Chosen: req.lasts})
 }

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -142,6 +143,13 @@ func (s *server) find(w *httptest.ResponseRecorder, pattern string) string {
 	return html.UnescapeString(m[1])
 }
 
+// submit sends the first form of a page that names a key, with further fields.
+func (s *server) submit(page *httptest.ResponseRecorder, fields string) *httptest.ResponseRecorder {
+	s.t.Helper()
+	link := url.Values{"link": {s.find(page, `name="link" value="(.*?)"`)}}
+	return s.call("POST", s.find(page, `method="post" action="(.*?)"`), link.Encode()+"&"+fields)
+}
+
 func TestThePageAddsUpTheFleetByMinuteAndForgetsAfterFifteen(t *testing.T) {
 	inFleet(t, func(f *fleet) {
 		a, b, reader := f.server(), f.server(), f.server()
@@ -180,7 +188,7 @@ func TestTwoClicksRaiseAPlanForADayAndKeepItsWindows(t *testing.T) {
 		assert.Equal(f, "100", b.find(key, `Used</dt><dd>(.*?)<`))
 		limit := b.find(key, `name="limit" value="(.*?)"`)
 		assert.Equal(f, "200/month from 1999-12-29T00:00:00Z", limit)
-		set := b.call("POST", b.find(key, `method="post" action="(.*?)"`), "action=override&limit="+limit+"&for="+b.find(key, `value="(\w+)" selected>24 hours`))
+		set := b.submit(key, "action=override&limit="+limit+"&for="+b.find(key, `value="(\w+)" selected>24 hours`))
 		require.Equal(f, http.StatusSeeOther, set.Code)
 		assert.Contains(f, b.find(b.call("GET", set.Header().Get("Location"), ""), `role="status">(.*?)<`), "The override is set")
 
@@ -269,6 +277,8 @@ func TestARequestThatMayNotChangeAnythingDoesNot(t *testing.T) {
 			{404, "POST", "?bucket=none&key=k&action=reset", "", nil},
 			{400, "POST", "?bucket=month&action=reset", "", nil},
 			{400, "POST", "?bucket=month&key=k", "", nil},
+			{200, "POST", "", "action=lookup&bucket=month&key=k", nil},
+			{400, "POST", reset, "link=%25zz", nil},
 			{400, "POST", reset, strings.Repeat("x", 1<<20), nil},
 			{400, "POST", reset, `{"key": 7}`, []string{"Content-Type", "application/json"}},
 			{400, "POST", reset, `{"key": []}`, []string{"Content-Type", "application/json"}},
@@ -304,6 +314,35 @@ func TestOnlyTheKeysOfListedBucketsAreKept(t *testing.T) {
 	})
 }
 
+func TestThePagePutsNoUnlistedKeyInAURL(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const key = "secret&\xff\r.x"
+		s := newServer(t)
+		check := func(page *httptest.ResponseRecorder, want string) *httptest.ResponseRecorder {
+			t.Helper()
+			assert.Contains(t, page.Body.String(), want)
+			assert.Empty(t, page.Header().Get("Location"))
+			assert.NotRegexp(t, `(href|action)="[^"]*secret`, page.Body.String())
+			for _, form := range regexp.MustCompile(`<form.*?>`).FindAllString(page.Body.String(), -1) {
+				assert.Contains(t, form, `method="post" action="?"`)
+			}
+			return page
+		}
+		s.passing(3, s.token.For(key))
+
+		page := check(s.call("POST", "", "action=lookup&bucket=token&find="+url.QueryEscape(key)), "This key is locked out")
+		page = check(s.submit(page, "action=reset"), "The key has all of its tokens back")
+		page = check(s.submit(page, "action=override&limit=5/M&for=1h"), "Nothing was changed")
+		check(s.submit(page, "action=override&limit=5/day&for=1h"), "The override is set")
+		assert.Equal(t, 5, s.passing(6, s.token.For(key)))
+
+		overview := check(s.call("GET", "", ""), "secret") // in the list of overrides
+		page = check(s.submit(overview, "action=lookup"), "by an override that holds")
+		check(s.submit(page, "action=remove"), "The override is removed")
+		assert.Equal(t, ratelimit.PerDay(1), s.token.Limit(key))
+	})
+}
+
 func TestKeysStayText(t *testing.T) {
 	for _, key := range []string{`"><script>alert(1)</script>`, "a&key=b#c", "\xff\x00\r\n", "\u202eevil", "", " x "} {
 		inFleet(t, func(f *fleet) {
@@ -315,7 +354,7 @@ func TestKeysStayText(t *testing.T) {
 			if key != "a&key=b#c" {
 				assert.Equal(f, strconv.Quote(key), b.find(page, `id="key-name"><code><bdi>(.*?)</bdi>`))
 			}
-			b.call("POST", b.find(page, `method="post" action="(.*?)"`), "action=reset")
+			b.submit(page, "action=reset")
 			assert.Equal(f, 10, a.passing(11, a.month.For(key)))
 		})
 	}

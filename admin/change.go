@@ -43,7 +43,7 @@ func (h *handler) change(r *http.Request, req request) error {
 		attrs = append(attrs, slog.String("limit", limit.String()), slog.String("for", req.lasts))
 		err = b.Override(ctx, first, limit, until)
 	default:
-		return badRequest("Write action=reset, action=override or action=remove.")
+		return badRequest("Write action=lookup, action=reset, action=override or action=remove.")
 	}
 
 	if err == nil {

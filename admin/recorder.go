@@ -59,6 +59,9 @@ func newRecorder(l *ratelimit.Limiter, listed []*ratelimit.Bucket) *recorder {
 	return r
 }
 
+// isListed reports whether the program lets the page show the keys of b.
+func (r *recorder) isListed(b *ratelimit.Bucket) bool { return slices.Contains(r.listed, b) }
+
 func (r *recorder) observe(e *ratelimit.Event) {
 	switch e.Kind {
 	case ratelimit.EventAdmitted:
@@ -89,7 +92,7 @@ func (r *recorder) tallyOf(b *ratelimit.Bucket) *tally {
 	defer r.mu.Unlock()
 	all := maps.Clone(*r.tallies.Load())
 	if all[b] == nil {
-		if all[b] = new(tally); slices.Contains(r.listed, b) {
+		if all[b] = new(tally); r.isListed(b) {
 			all[b].keys = new(sketch)
 		}
 		r.tallies.Store(&all)

@@ -18,9 +18,10 @@ type subject struct {
 	key    []string // its parts
 }
 
-// query returns s as the query of a URL. Unlike a field of a form or of JSON, that keeps any bytes as they are.
-func (s subject) query() string {
-	return url.Values{"bucket": {s.bucket.Name()}, "key": s.key}.Encode()
+// link returns a relative URL that names s. A form sends the same text in its field "link", because the
+// URL's escapes preserve every byte of a key. A plain field would alter line ends and invalid UTF-8.
+func (s subject) link() string {
+	return "?" + url.Values{"bucket": {s.bucket.Name()}, "key": s.key}.Encode()
 }
 
 // A request is what a client asks for.
@@ -48,6 +49,11 @@ func (h *handler) read(w http.ResponseWriter, r *http.Request) (req request, _ e
 	word := func(name string) string { return strings.ToLower(strings.TrimSpace(fields.Get(name))) }
 	req.action, req.lasts, req.limit = word("action"), word("for"), fields.Get("limit")
 
+	if fields.Has("link") { // it replaces the fields that name the subject
+		if fields, err = url.ParseQuery(strings.TrimPrefix(fields.Get("link"), "?")); err != nil {
+			return req, badRequest("The link cannot be read: %v.", err)
+		}
+	}
 	key := fields["key"]
 	for i, part := range fields["find"] { // what a person has typed
 		if part = strings.TrimSpace(part); part != "" || i == 0 {

@@ -106,12 +106,12 @@ func (h *handler) view(ctx context.Context, s subject) *view {
 	v.Time, v.Servers = h.limiter.Now().UTC().Truncate(time.Second), len(histories)
 	for i, b := range buckets {
 		bv := bucketView{
-			Name: b.Name(), Limit: b.BaseLimit(), Listed: slices.Contains(h.recorder.listed, b),
+			Name: b.Name(), Limit: b.BaseLimit(), Listed: h.recorder.isListed(b),
 			MostRefused: []refusedView{}, Overrides: []overrideView{}, ProcessOverrides: len(b.Overrides()),
 		}
 		bv.sum(b, histories, minuteOf(v.Time))
 		for _, o := range overrides[i] {
-			bv.Overrides = append(bv.Overrides, overrideView{o, "?" + subject{b, []string{o.Key}}.query()})
+			bv.Overrides = append(bv.Overrides, overrideView{o, subject{b, []string{o.Key}}.link()})
 		}
 		if v.Buckets = append(v.Buckets, bv); b == s.bucket {
 			v.Key = h.lookUp(ctx, s, &bv)
@@ -148,7 +148,7 @@ func (v *bucketView) sum(b *ratelimit.Bucket, histories []history, now int64) {
 	}
 	for _, r := range mostRefused(slices.Collect(maps.Values(byKey)), keysShown) {
 		if fields, _ := url.ParseQuery(r.Key); v.Listed && fields.Has("key") {
-			v.MostRefused = append(v.MostRefused, refusedView{fields["key"], r.Refused, "?" + subject{b, fields["key"]}.query()})
+			v.MostRefused = append(v.MostRefused, refusedView{fields["key"], r.Refused, subject{b, fields["key"]}.link()})
 		}
 	}
 }
@@ -156,7 +156,7 @@ func (v *bucketView) sum(b *ratelimit.Bucket, histories []history, now int64) {
 // lookUp returns the figures of a key of the bucket that of shows.
 func (h *handler) lookUp(ctx context.Context, s subject, of *bucketView) *keyView {
 	b, draw := s.bucket, s.bucket.For(s.key...)
-	v := &keyView{Bucket: b.Name(), Key: s.key, Link: "?" + s.query(), Limit: b.Limit(s.key...), LimitFrom: "bucket"}
+	v := &keyView{Bucket: b.Name(), Key: s.key, Link: s.link(), Limit: b.Limit(s.key...), LimitFrom: "bucket"}
 	_, inProcess := b.Overrides()[s.key[0]]
 	last := of.bases[keyQuery(s.key)]
 	switch at := slices.IndexFunc(of.Overrides, func(o overrideView) bool { return o.Key == s.key[0] }); {

@@ -138,6 +138,30 @@ func TestTheAdminPageInABrowser(t *testing.T) {
 		assert.Equal(t, "grid", b.string(`getComputedStyle(document.querySelector("main")).display`), "the policy allows no other style")
 	})
 
+	b.run("an unlisted key is in no URL", func(t *testing.T) {
+		l := stillLimiter(ratelimit.WithLogger(slog.New(slog.DiscardHandler)))
+		page := serveAdmin(t, l) // before the bucket is declared, so it is not listed
+		l.Bucket("api", ratelimit.PerMinute(10)).Allow("secret")
+
+		b.visit(page)
+		b.tabTo("Key")
+		b.write("secret")
+		b.enter()
+		assert.Contains(t, b.text("#key"), "Used 1 Left 9")
+		b.click("Reset key")
+		assert.Contains(t, b.text("#key"), "Used 0 Left 10")
+		b.tabTo("New limit")
+		b.write("35/min")
+		b.enter()
+		b.click("Rate limits")
+		b.click("secret")
+		assert.Contains(t, b.text("#key"), "35/min")
+		b.click("Remove override")
+		assert.Contains(t, b.text("[role=status]"), "The override is removed")
+		require.NotEmpty(t, b.requested)
+		assert.NotContains(t, strings.Join(b.requested, " "), "secret")
+	})
+
 	b.run("a form on another origin changes nothing", func(t *testing.T) {
 		site := serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			fmt.Fprintf(w, `<!doctype html><form method="post" action="%s?bucket=month&key=initech&limit=unlimited&for=good">
