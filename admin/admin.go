@@ -1,11 +1,9 @@
-// Package admin serves a page for whoever is on call. It shows what a limiter's buckets have
-// admitted and refused, and who is refused most, on all the servers that share its store. It
-// looks up a key, resets it, and sets or removes its override.
+// Package admin serves a web page for operators. The page shows how many draws each bucket of a
+// limiter has admitted and refused, and which keys are refused most, across all the servers that share
+// the limiter's store. An operator can also look up one key, reset it, and set or remove its override.
 //
-//	mux.Handle("/admin/limits/", http.StripPrefix("/admin/limits", admin.Handler(l, isStaff, month)))
-//
-// A request with "Accept: application/json" gets the same as JSON. The page has no script
-// and loads nothing else.
+// A request with "Accept: application/json" gets the same information as JSON, whose fields are
+// described in docs/admin.md. The page has no script and loads no other resource.
 package admin
 
 import (
@@ -18,14 +16,21 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// Handler returns the page of l. It serves only the requests for which allow is true, so with a
-// nil allow it serves none. Make one on every server: each counts its own calls from then on, and
-// writes them to the store every 2 s.
+// Handler returns the admin page of l. Call it on every server. From then on each server counts its
+// own decisions, and writes the counts to the store every 2 s while it has traffic. Without a
+// store, the page shows and changes only this process.
 //
-// The keys that are refused most are kept only for the buckets in listed. They are shown and
-// stored as they are, so leave out a bucket whose keys are secrets.
+// The page answers 403 unless allow returns true for the request. A nil allow lets nobody in.
 //
-// Changes need a POST from the page's own origin or from outside a browser, and go to l's logger.
+// The page tracks the most refused keys only for the buckets in listed, and by default for none. Such
+// keys are written to the store, shown, and put in links, all in plain text. So do not list a bucket
+// whose keys are secrets. The page never puts a key of an unlisted bucket in a URL, but it does show
+// the keys of every bucket's stored overrides.
+//
+// A change needs a POST, which must come from the page's own origin or from a client that is not a
+// browser. Each change is logged through l's logger.
+//
+// Handler panics if l is nil, or if a listed bucket does not belong to l.
 func Handler(l *ratelimit.Limiter, allow func(*http.Request) bool, listed ...*ratelimit.Bucket) http.Handler {
 	if l == nil {
 		panic("admin: the limiter is nil: pass one from ratelimit.New")
@@ -45,13 +50,13 @@ type handler struct {
 	recorder *recorder
 }
 
-// A fault is what is wrong with a request, in words for the person who made it.
+// A fault is an error whose status and message may be shown to the person who made the request.
 type fault = ratelimit.RequestError
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header := w.Header()
 	header.Set("Cache-Control", "no-store")
-	header.Set("Content-Security-Policy", policy())
+	header.Set("Content-Security-Policy", contentSecurityPolicy())
 	header.Set("Referrer-Policy", "same-origin") // a URL may hold a listed key
 	header.Set("X-Content-Type-Options", "nosniff")
 	switch {
@@ -67,10 +72,10 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// serve answers a request that is allowed.
+// serve answers a request that has passed the access checks. It makes any change, and then shows the page or its JSON.
 func (h *handler) serve(w http.ResponseWriter, r *http.Request) {
 	asJSON := strings.Contains(strings.ToLower(strings.Join(r.Header.Values("Accept"), ",")), "application/json")
-	req, err := h.read(w, r)
+	req, err := h.parseRequest(w, r)
 	done := r.URL.Query().Get("done") // the action that has just been carried out
 	if err == nil && r.Method == http.MethodPost && req.action != "lookup" {
 		err, done = h.change(r, req), req.action
@@ -87,12 +92,12 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request) {
 		ratelimit.WriteError(w, r, err)
 		return
 	}
-	v := h.view(r.Context(), req.subject)
+	v := h.gather(r.Context(), req.subject)
 	if asJSON {
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(v) // the client may have left
 		return
 	}
 	problem, _ := errors.AsType[*fault](err)
-	writePage(w, page{view: v, Problem: problem, Done: doneNotes[done], Typed: req.limit, Chosen: req.lasts})
+	writePage(w, page{view: v, Problem: problem, Done: doneNotes[done], TypedLimit: req.limit, ChosenDuration: req.duration})
 }

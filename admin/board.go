@@ -13,26 +13,26 @@ import (
 )
 
 const (
-	// life is how long the store keeps what a server has posted, and its place in the list.
-	life = (recentMinutes + 2) * time.Minute
+	// historyTTL is how long the store keeps a server's history, and the server's entry in the roster.
+	historyTTL = (recentMinutes + 2) * time.Minute
 
-	// maxServers is the most servers that are listed, which is what one Update can read.
+	// maxServers is the most servers that the roster can have. One Update cannot read more histories than that.
 	maxServers = 2000
 )
 
-// A board is where servers post their histories. Each has a value of its own, so they never
-// conflict over those, and a post can be repeated. A list names them all.
-// docs/internals/stored-format.md lays the values out.
+// A board is the part of the store in which servers publish their histories for each other. Each server
+// writes a value of its own, so those writes never conflict and are safe to repeat. One more value, the
+// roster, names all the servers. docs/internals/stored-format.md describes both kinds of value.
 type board struct {
-	store    ratelimit.Store
-	listKey  string // a server's key is this, a colon and its ID
-	id       string
-	patience time.Duration
-	listedAt time.Time // when this server last renewed its place in the list
+	store     ratelimit.Store
+	rosterKey string
+	id        string
+	timeout   time.Duration
+	renewedAt time.Time // when this server last renewed its entry in the roster
 }
 
-// A list has the Unix second at which each server last renewed its place, by the server's ID.
-type list map[string]int64
+// A roster maps each server's ID to the Unix second at which the server last renewed its entry.
+type roster map[string]int64
 
 func newBoard(store ratelimit.Store) *board {
 	if store == nil {
@@ -40,46 +40,50 @@ func newBoard(store ratelimit.Store) *board {
 	}
 	s := store.Settings()
 	return &board{
-		store: store, listKey: s.Prefix + "v1:{0000}#admin.1", id: rand.Text()[:16],
-		patience: cmp.Or(s.Timeout, 500*time.Millisecond) + 2*time.Second, // as for a call on a new connection
+		store: store, rosterKey: s.Prefix + "v1:{0000}#admin.1", id: rand.Text()[:16],
+		timeout: cmp.Or(s.Timeout, 500*time.Millisecond) + 2*time.Second, // long enough to open a new connection
 	}
 }
 
-// post writes the history of this server. Only one goroutine at a time may call it.
-func (b *board) post(h history) error {
-	ctx, cancel := context.WithTimeout(context.Background(), b.patience)
+// historyKey returns the name under which the store keeps a server's history.
+func (b *board) historyKey(id string) string { return b.rosterKey + ":" + id }
+
+// publish writes this server's history to the store, and renews its entry in the roster once a minute.
+// Only one goroutine at a time may call it.
+func (b *board) publish(h history) error {
+	ctx, cancel := context.WithTimeout(context.Background(), b.timeout)
 	defer cancel()
-	text, _ := json.Marshal(h) // its limits are valid
+	text, _ := json.Marshal(h) // only an invalid limit could fail, and h has none
 	lost := false
-	err := b.store.Update(ctx, []string{b.listKey + ":" + b.id}, func(_ time.Time, values [][]byte) []ratelimit.Write {
-		lost = len(values[0]) == 0 // and then the list may be too
-		return []ratelimit.Write{{Value: text, TTL: life}}
+	err := b.store.Update(ctx, []string{b.historyKey(b.id)}, func(_ time.Time, values [][]byte) []ratelimit.Write {
+		lost = len(values[0]) == 0 // a store that has lost the history may have lost the roster too
+		return []ratelimit.Write{{Value: text, TTL: historyTTL}}
 	})
-	if err != nil || !lost && time.Since(b.listedAt) < time.Minute {
+	if err != nil || !lost && time.Since(b.renewedAt) < time.Minute {
 		return err
 	}
-	b.listedAt = time.Time{}
-	err = b.store.Update(ctx, []string{b.listKey}, func(now time.Time, values [][]byte) []ratelimit.Write {
-		servers := listIn(values[0], now)
+	b.renewedAt = time.Time{}
+	err = b.store.Update(ctx, []string{b.rosterKey}, func(now time.Time, values [][]byte) []ratelimit.Write {
+		servers := parseRoster(values[0], now)
 		if len(servers) < maxServers || servers[b.id] != 0 {
 			servers[b.id] = now.Unix()
 		}
 		text, _ := json.Marshal(servers)
-		return []ratelimit.Write{{Value: text, TTL: life}}
+		return []ratelimit.Write{{Value: text, TTL: historyTTL}}
 	})
 	if err == nil {
-		b.listedAt = time.Now()
+		b.renewedAt = time.Now()
 	}
 	return err
 }
 
-// listIn returns the servers of a stored list that may still have a history.
-func listIn(value []byte, now time.Time) list {
-	var stored list
-	_ = json.Unmarshal(value, &stored) // what is no list counts as an empty one
-	servers := list{}
+// parseRoster decodes a stored roster, and leaves out the servers whose entries have expired.
+func parseRoster(value []byte, now time.Time) roster {
+	var stored roster
+	_ = json.Unmarshal(value, &stored) // a missing or damaged roster counts as empty
+	servers := roster{}
 	for id, renewed := range stored {
-		if now.Sub(time.Unix(renewed, 0)) < life {
+		if now.Sub(time.Unix(renewed, 0)) < historyTTL {
 			servers[id] = renewed
 		}
 	}
@@ -88,11 +92,11 @@ func listIn(value []byte, now time.Time) list {
 
 // others returns the histories of the other servers.
 func (b *board) others(ctx context.Context) (all []history, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, b.patience)
+	ctx, cancel := context.WithTimeout(ctx, b.timeout)
 	defer cancel()
-	var servers list
-	err := b.store.Update(ctx, []string{b.listKey}, func(now time.Time, values [][]byte) []ratelimit.Write {
-		servers = listIn(values[0], now)
+	var servers roster
+	err := b.store.Update(ctx, []string{b.rosterKey}, func(now time.Time, values [][]byte) []ratelimit.Write {
+		servers = parseRoster(values[0], now)
 		return nil
 	})
 	if delete(servers, b.id); err != nil || len(servers) == 0 {
@@ -100,7 +104,7 @@ func (b *board) others(ctx context.Context) (all []history, _ error) {
 	}
 	keys := slices.Collect(maps.Keys(servers))
 	for i, id := range keys {
-		keys[i] = b.listKey + ":" + id
+		keys[i] = b.historyKey(id)
 	}
 	err = b.store.Update(ctx, keys, func(_ time.Time, values [][]byte) []ratelimit.Write {
 		all = nil

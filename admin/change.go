@@ -22,7 +22,7 @@ var doneNotes = map[string]string{
 
 // change carries out the action of req, and logs it. Its error is a [fault].
 func (h *handler) change(r *http.Request, req request) error {
-	ctx := context.WithoutCancel(r.Context()) // so that the log says what became of it
+	ctx := context.WithoutCancel(r.Context()) // finish even if the client leaves, so that the log has the true result
 	b, first := req.subject.bucket, req.subject.key[0]
 	hash := sha256.Sum256([]byte(first))
 	attrs := []slog.Attr{
@@ -40,7 +40,7 @@ func (h *handler) change(r *http.Request, req request) error {
 		if bad != nil {
 			return bad
 		}
-		attrs = append(attrs, slog.String("limit", limit.String()), slog.String("for", req.lasts))
+		attrs = append(attrs, slog.String("limit", limit.String()), slog.String("for", req.duration))
 		err = b.Override(ctx, first, limit, until)
 	default:
 		return badRequest("Write action=lookup, action=reset, action=override or action=remove.")
@@ -54,24 +54,28 @@ func (h *handler) change(r *http.Request, req request) error {
 	if errors.Is(err, ratelimit.ErrUnavailable) {
 		return &fault{Status: http.StatusServiceUnavailable, Message: "The store did not confirm the change. Make it again once the store is back."}
 	}
-	return unusable(err)
+	return unprocessable(err)
 }
 
-// overrideOf returns the override that req asks for.
+// overrideOf returns the limit that req asks for, and when it is to end. The zero time means never.
 func (h *handler) overrideOf(req request) (limit ratelimit.Limit, until time.Time, err error) {
 	if limit, err = ratelimit.ParseLimit(req.limit); err != nil {
-		return limit, until, unusable(err)
+		return limit, until, unprocessable(err)
 	}
-	if req.lasts == "good" {
+	if req.duration == "good" {
 		return limit, until, nil
 	}
-	lasts, err := time.ParseDuration(strings.ReplaceAll(req.lasts, " ", ""))
-	if err != nil || lasts <= 0 {
+	duration, err := time.ParseDuration(strings.ReplaceAll(req.duration, " ", ""))
+	if err != nil || duration <= 0 {
 		return limit, until, badRequest("Say how long the override holds: for=24h, for=30m or for=good.")
 	}
-	return limit, h.limiter.Now().Add(lasts), nil
+	return limit, h.limiter.Now().Add(duration), nil
 }
 
-func unusable(err error) error {
-	return &fault{Status: http.StatusUnprocessableEntity, Message: "Nothing was changed: " + strings.TrimPrefix(err.Error(), "ratelimit: ") + "."}
+// unprocessable returns the fault for a change that the limiter has rejected.
+func unprocessable(err error) error {
+	return &fault{Status: http.StatusUnprocessableEntity, Message: "Nothing was changed: " + messageOf(err) + "."}
 }
+
+// messageOf returns the text of an error from package ratelimit, as the page shows it.
+func messageOf(err error) string { return strings.TrimPrefix(err.Error(), "ratelimit: ") }

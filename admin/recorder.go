@@ -14,8 +14,8 @@ const (
 	// recentMinutes is how many minutes are kept, the current one among them.
 	recentMinutes = 15
 
-	// sharePause is how long after a call its count is written to the store.
-	sharePause = 2 * time.Second
+	// publishDelay is how long a server collects counts before it writes them to the store.
+	publishDelay = 2 * time.Second
 )
 
 // A history is what each bucket has done on one server, by the bucket's name. Its JSON is what the store holds.
@@ -23,10 +23,10 @@ type history map[string][]minute
 
 // A minute is what one bucket did in a minute of the clock.
 type minute struct {
-	Unix     int64     `json:"minute"` // minutes since 1970
-	Admitted int64     `json:"admitted"`
-	Refused  int64     `json:"refused"`
-	Keys     []refusal `json:"keys,omitempty"`
+	Unix     int64      `json:"minute"` // minutes since 1970
+	Admitted int64      `json:"admitted"`
+	Refused  int64      `json:"refused"`
+	Keys     []keyCount `json:"keys,omitempty"`
 }
 
 func minuteOf(t time.Time) int64 { return t.Unix() / 60 }
@@ -37,24 +37,24 @@ type recorder struct {
 	listed  []*ratelimit.Bucket
 	board   *board // nil without a store
 
-	tallies atomic.Pointer[map[*ratelimit.Bucket]*tally] // replaced under mu, never changed
-	waiting atomic.Bool                                  // a timer will book and share the counts
-	outage  atomic.Pointer[error]                        // nil while the store is up
+	counts   atomic.Pointer[map[*ratelimit.Bucket]*bucketCounts] // copy on write, under mu
+	timerSet atomic.Bool                                         // a timer is about to call publish
+	outage   atomic.Pointer[error]                               // nil while the store is up
 
-	mu      sync.Mutex // guards each tally's minutes
-	sharing sync.Mutex // held while the history is written
+	mu         sync.Mutex // guards the minutes of every bucket
+	publishing sync.Mutex // held while the history is written to the store
 }
 
-// A tally is the counts of one bucket.
-type tally struct {
-	admitted, refused atomic.Int64 // that are in no minute yet
-	keys              *sketch      // of the last minute; nil unless the bucket is listed
+// bucketCounts holds what one bucket has done on this server.
+type bucketCounts struct {
+	admitted, refused atomic.Int64 // since the last flush
+	keys              *sketch      // the latest minute's refused keys; nil unless the bucket is listed
 	minutes           []minute
 }
 
 func newRecorder(l *ratelimit.Limiter, listed []*ratelimit.Bucket) *recorder {
 	r := &recorder{limiter: l, listed: listed, board: newBoard(l.Store())}
-	r.tallies.Store(&map[*ratelimit.Bucket]*tally{})
+	r.counts.Store(&map[*ratelimit.Bucket]*bucketCounts{})
 	l.Observe(func(e ratelimit.Event) { r.observe(&e) })
 	return r
 }
@@ -65,75 +65,77 @@ func (r *recorder) isListed(b *ratelimit.Bucket) bool { return slices.Contains(r
 func (r *recorder) observe(e *ratelimit.Event) {
 	switch e.Kind {
 	case ratelimit.EventAdmitted:
-		r.tallyOf(e.Bucket).admitted.Add(1)
+		r.countsOf(e.Bucket).admitted.Add(1)
 	case ratelimit.EventRefused:
-		t := r.tallyOf(e.Bucket)
-		if t.refused.Add(1); t.keys != nil {
-			t.keys.add(e)
+		c := r.countsOf(e.Bucket)
+		if c.refused.Add(1); c.keys != nil {
+			c.keys.add(e)
 		}
 	case ratelimit.EventStoreDown:
 		r.outage.Store(new(e.Err))
 		return
-	case ratelimit.EventStoreUp: // what could not be shared meanwhile can be now
+	case ratelimit.EventStoreUp: // go on to publish what was counted during the outage
 		r.outage.Store(nil)
 	default:
 		return
 	}
-	if !r.waiting.Load() && r.waiting.CompareAndSwap(false, true) {
-		time.AfterFunc(sharePause, r.share)
+	if !r.timerSet.Load() && r.timerSet.CompareAndSwap(false, true) {
+		time.AfterFunc(publishDelay, r.publish)
 	}
 }
 
-func (r *recorder) tallyOf(b *ratelimit.Bucket) *tally {
-	if t := (*r.tallies.Load())[b]; t != nil {
-		return t
+func (r *recorder) countsOf(b *ratelimit.Bucket) *bucketCounts {
+	if c := (*r.counts.Load())[b]; c != nil {
+		return c
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	all := maps.Clone(*r.tallies.Load())
+	all := maps.Clone(*r.counts.Load())
 	if all[b] == nil {
-		if all[b] = new(tally); r.isListed(b) {
+		if all[b] = new(bucketCounts); r.isListed(b) {
 			all[b].keys = new(sketch)
 		}
-		r.tallies.Store(&all)
+		r.counts.Store(&all)
 	}
 	return all[b]
 }
 
-// share writes the history to the store. After an error it is written with the next calls.
-func (r *recorder) share() {
-	r.waiting.Store(false)
-	if h := r.history(); r.board != nil && r.sharing.TryLock() {
-		defer r.sharing.Unlock()
-		_ = r.board.post(h)
+// publish writes this server's history to the store. If that fails, the next decision schedules another attempt.
+func (r *recorder) publish() {
+	r.timerSet.Store(false)
+	if h := r.history(); r.board != nil && r.publishing.TryLock() {
+		defer r.publishing.Unlock()
+		_ = r.board.publish(h)
 	}
 }
 
-// history books the latest counts in the current minute, and returns a copy of the recent minutes.
+// history flushes the counts of every bucket, and returns a copy of the recent minutes.
 func (r *recorder) history() history {
 	now, h := minuteOf(r.limiter.Now()), history{}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for b, t := range *r.tallies.Load() {
-		if t.book(now); len(t.minutes) > 0 {
-			h[b.Name()] = slices.Clone(t.minutes)
+	for b, c := range *r.counts.Load() {
+		if c.flush(now); len(c.minutes) > 0 {
+			h[b.Name()] = slices.Clone(c.minutes)
 		}
 	}
 	return h
 }
 
-func (t *tally) book(now int64) {
-	t.minutes = slices.DeleteFunc(t.minutes, func(m minute) bool { return m.Unix <= now-recentMinutes || m.Unix > now+1 })
-	admitted, refused := t.admitted.Swap(0), t.refused.Swap(0)
+// flush moves the latest counts into the minute now, and drops the minutes that are no longer recent.
+// The caller holds recorder.mu.
+func (c *bucketCounts) flush(now int64) {
+	c.minutes = slices.DeleteFunc(c.minutes, func(m minute) bool { return m.Unix <= now-recentMinutes || m.Unix > now+1 })
+	admitted, refused := c.admitted.Swap(0), c.refused.Swap(0)
 	if admitted+refused == 0 {
 		return
 	}
-	begins := len(t.minutes) == 0 || t.minutes[len(t.minutes)-1].Unix < now
-	if begins {
-		t.minutes = append(t.minutes, minute{Unix: now})
+	newMinute := len(c.minutes) == 0 || c.minutes[len(c.minutes)-1].Unix < now
+	if newMinute {
+		c.minutes = append(c.minutes, minute{Unix: now})
 	}
-	m := &t.minutes[len(t.minutes)-1]
-	if m.Admitted, m.Refused = m.Admitted+admitted, m.Refused+refused; t.keys != nil {
-		m.Keys = t.keys.book(begins)
+	m := &c.minutes[len(c.minutes)-1]
+	if m.Admitted, m.Refused = m.Admitted+admitted, m.Refused+refused; c.keys != nil {
+		m.Keys = c.keys.flush(newMinute)
 	}
 }

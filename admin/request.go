@@ -12,7 +12,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// A subject is one key of one bucket. The zero subject is none.
+// A subject is one key of one bucket. The zero subject means that the request names no key.
 type subject struct {
 	bucket *ratelimit.Bucket
 	key    []string // its parts
@@ -26,28 +26,29 @@ func (s subject) link() string {
 
 // A request is what a client asks for.
 type request struct {
-	subject subject
-	action  string
-	limit   string
-	lasts   string
+	subject  subject
+	action   string
+	limit    string // for an override
+	duration string // for an override: how long it lasts, or "good" if it never ends
 }
 
-// maxBody is many times what a change needs.
+// maxBody is the largest request body that the page reads.
 const maxBody = 64 << 10
 
 func badRequest(format string, args ...any) error {
 	return &fault{Status: http.StatusBadRequest, Message: fmt.Sprintf(format, args...)}
 }
 
-// read returns what r asks for, as far as it makes sense. Its error is a [fault].
-func (h *handler) read(w http.ResponseWriter, r *http.Request) (req request, _ error) {
+// parseRequest returns what r asks for. Its error is a [fault]. With an error it still returns the fields
+// that it could read, so that the page can show them again.
+func (h *handler) parseRequest(w http.ResponseWriter, r *http.Request) (req request, _ error) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxBody)
 	fields, err := fieldsOf(r)
 	if err != nil {
 		return req, badRequest("The request cannot be read: %v.", err)
 	}
 	word := func(name string) string { return strings.ToLower(strings.TrimSpace(fields.Get(name))) }
-	req.action, req.lasts, req.limit = word("action"), word("for"), fields.Get("limit")
+	req.action, req.duration, req.limit = word("action"), word("for"), fields.Get("limit")
 
 	if fields.Has("link") { // it replaces the fields that name the subject
 		if fields, err = url.ParseQuery(strings.TrimPrefix(fields.Get("link"), "?")); err != nil {
@@ -55,7 +56,7 @@ func (h *handler) read(w http.ResponseWriter, r *http.Request) (req request, _ e
 		}
 	}
 	key := fields["key"]
-	for i, part := range fields["find"] { // what a person has typed
+	for i, part := range fields["find"] { // the look-up form: trim what was typed, and skip an empty second part
 		if part = strings.TrimSpace(part); part != "" || i == 0 {
 			key = append(key, part)
 		}
@@ -83,7 +84,7 @@ func fieldsOf(r *http.Request) (url.Values, error) {
 	if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != "application/json" || r.Method != http.MethodPost {
 		return r.Form, nil
 	}
-	var body map[string]texts
+	var body map[string]stringList
 	if err := json.NewDecoder(r.Body).Decode(&body); err != nil {
 		return nil, err
 	}
@@ -94,10 +95,10 @@ func fieldsOf(r *http.Request) (url.Values, error) {
 	return fields, nil
 }
 
-// texts are a JSON string, or a list of them.
-type texts []string
+// A stringList decodes from a JSON list of strings, or from a single string.
+type stringList []string
 
-func (t *texts) UnmarshalJSON(text []byte) error {
+func (t *stringList) UnmarshalJSON(text []byte) error {
 	if text[0] == '"' {
 		text = slices.Concat([]byte("["), text, []byte("]"))
 	}

@@ -10,41 +10,46 @@ import (
 )
 
 const (
-	// sketchSize is how many keys are counted at once, and keysKept how many of them a minute keeps.
-	sketchSize, keysKept = 512, 20
+	// sketchSize is how many keys a sketch counts at once.
+	sketchSize = 512
+
+	// keysKept is how many of the most refused keys are kept for each minute.
+	keysKept = 20
 
 	// maxKeyBytes is the longest key that is listed.
 	maxKeyBytes = 256
 )
 
-// A refusal says how often one key was refused.
-type refusal struct {
+// A keyCount says how often one key was refused.
+type keyCount struct {
 	Key     string `json:"key"` // its parts, as in the query of a URL
 	Refused int64  `json:"refused"`
-	basis
+	seenLimit
 }
 
-// A basis is the limit under which a key was last refused, overrides aside. Nothing else tells
-// the page whether the key's draws bring a limit. It is zero if that is unknown.
-type basis struct {
-	Drawn ratelimit.Limit `json:"limit,omitzero"`
-	Base  bool            `json:"base,omitempty"` // it was the bucket's own
+// A seenLimit records which limit applied when a key was last refused. That is the only way for the page
+// to learn that a key's draws have their own limit, such as a plan. The zero value means that it is
+// unknown, as when an override applied instead.
+type seenLimit struct {
+	Drawn ratelimit.Limit `json:"limit,omitzero"` // the draw's own limit, if it had one
+	Base  bool            `json:"base,omitempty"` // the bucket's own limit applied
 }
 
-func basisOf(e *ratelimit.Event, first string) basis {
+// limitSeenIn returns the limit under which the draw of e was refused.
+func limitSeenIn(e *ratelimit.Event, firstPart string) seenLimit {
 	limit := e.Quota().Limit
-	if limit != e.Bucket.Limit(first) {
-		return basis{Drawn: limit}
+	if limit != e.Bucket.Limit(firstPart) {
+		return seenLimit{Drawn: limit}
 	}
-	return basis{Base: limit == e.Bucket.BaseLimit()}
+	return seenLimit{Base: limit == e.Bucket.BaseLimit()}
 }
 
-// keyQuery returns the Key of a [refusal] for the parts of a key.
+// keyQuery returns the Key of a [keyCount] for the parts of a key.
 func keyQuery(parts []string) string { return url.Values{"key": parts}.Encode() }
 
 // mostRefused sorts all, and returns its first n.
-func mostRefused(all []refusal, n int) []refusal {
-	slices.SortFunc(all, func(a, b refusal) int { return cmp.Or(cmp.Compare(b.Refused, a.Refused), cmp.Compare(a.Key, b.Key)) })
+func mostRefused(all []keyCount, n int) []keyCount {
+	slices.SortFunc(all, func(a, b keyCount) int { return cmp.Or(cmp.Compare(b.Refused, a.Refused), cmp.Compare(a.Key, b.Key)) })
 	return slices.Clone(all[:min(len(all), n)])
 }
 
@@ -56,12 +61,14 @@ type sketch struct {
 	counters map[string]*counter
 }
 
+// A counter is one key's entry in a sketch.
 type counter struct {
-	refusal       // as far as it has been booked
-	latest  int64 // refusals since then
-	weight  int64 // its refusals, less those of keys that found no room
+	keyCount       // in the latest minute, up to the last flush
+	latest   int64 // refusals since the last flush
+	weight   int64 // the key's claim to this entry, which is dropped at 0; see makeRoom
 }
 
+// add counts the refusal e, unless its key is too long to list.
 func (s *sketch) add(e *ratelimit.Event) {
 	parts, size := e.Key(), 0
 	for _, part := range parts {
@@ -70,7 +77,7 @@ func (s *sketch) add(e *ratelimit.Event) {
 	if size > maxKeyBytes+1 {
 		return
 	}
-	key, under := keyQuery(parts), basisOf(e, parts[0])
+	key, seen := keyQuery(parts), limitSeenIn(e, parts[0])
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -80,16 +87,17 @@ func (s *sketch) add(e *ratelimit.Event) {
 			return
 		}
 	}
-	c.latest, c.weight, c.basis = c.latest+1, c.weight+1, cmp.Or(under, c.basis)
+	c.latest, c.weight, c.seenLimit = c.latest+1, c.weight+1, cmp.Or(seen, c.seenLimit)
 }
 
-// makeRoom returns a new counter for key. If there is no room, it takes one from each weight instead, and returns nil.
+// makeRoom returns a new counter for key. If the sketch is full, it returns nil, and lowers every counter's
+// weight by one instead. Keys that are seldom refused thus drop out, and leave room for the next key.
 func (s *sketch) makeRoom(key string) *counter {
 	if s.counters == nil {
 		s.counters = map[string]*counter{}
 	}
 	if len(s.counters) < sketchSize {
-		s.counters[key] = &counter{refusal: refusal{Key: key}}
+		s.counters[key] = &counter{keyCount: keyCount{Key: key}}
 		return s.counters[key]
 	}
 	for other, c := range s.counters {
@@ -100,11 +108,12 @@ func (s *sketch) makeRoom(key string) *counter {
 	return nil
 }
 
-// book adds the latest refusals to those of the minute, which may be a new one, and returns its most refused keys.
-func (s *sketch) book(newMinute bool) []refusal {
+// flush adds the latest refusals to the minute's counts, and returns the minute's most refused keys.
+// If newMinute is true, the counts start again from 0.
+func (s *sketch) flush(newMinute bool) []keyCount {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	all := make([]refusal, 0, len(s.counters))
+	all := make([]keyCount, 0, len(s.counters))
 	for key, c := range s.counters {
 		if newMinute {
 			c.Refused, c.weight = 0, c.latest
@@ -112,7 +121,7 @@ func (s *sketch) book(newMinute bool) []refusal {
 		if c.Refused, c.latest = c.Refused+c.latest, 0; c.Refused == 0 {
 			delete(s.counters, key)
 		} else {
-			all = append(all, c.refusal)
+			all = append(all, c.keyCount)
 		}
 	}
 	return mostRefused(all, keysKept)

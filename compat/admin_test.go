@@ -73,7 +73,7 @@ func TestTheAdminPageInABrowser(t *testing.T) {
 	there.passing(10+7, "initech")
 	there.passing(10+2, markup)
 	there.passing(10+1, long)
-	servertest.Await(t, "the other server's figures", func() bool {
+	servertest.Await(t, "the other server's counts", func() bool {
 		return strings.Contains(get(t, http.DefaultClient, here.url, http.Header{"Accept": {"application/json"}}).body, `"admitted":50,"refused":30`)
 	})
 	b.resize(1200)
