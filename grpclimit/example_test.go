@@ -4,112 +4,87 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"net"
 	"net/http"
-	"time"
 
-	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/grpclimit"
 )
 
-func Example() {
-	l := ratelimit.New(ratelimit.WithExemptRoutes("/grpc.health.v1.Health/"))
-	calls := l.Bucket("calls", ratelimit.PerSecond(100).WithBurst(200)).By(l.ClientIP)
-	streams := l.Bucket("streams", ratelimit.AtOnce(50)).By(l.ClientIP)
+// newServer returns a server that limits each address before authentication, and each tenant after it.
+// The interceptors authUnary and authStream must reject unknown callers, and put the tenant's ID in the
+// context. The function tenantOf reads that ID back.
+func newServer(l *ratelimit.Limiter, authUnary grpc.UnaryServerInterceptor, authStream grpc.StreamServerInterceptor,
+	tenantOf func(context.Context) string, opts ...grpc.ServerOption,
+) *grpc.Server {
+	tenant := func(r *http.Request) string { return tenantOf(r.Context()) }
+	addresses := l.Bucket("addresses", ratelimit.PerMinute(6000)).By(l.ClientIP)
+	calls := l.Bucket("calls", ratelimit.PerSecond(50).WithBurst(100)).By(tenant)
+	streams := l.Bucket("streams", ratelimit.AtOnce(20)).By(tenant)
 
-	server := grpc.NewServer(
-		grpc.ChainUnaryInterceptor(grpclimit.UnaryServerInterceptor(l, calls)),
-		grpc.ChainStreamInterceptor(grpclimit.StreamServerInterceptor(l, calls, streams)),
-	)
-	defer server.Stop()
-}
-
-// A server on net/http needs no interceptor.
-func Example_connect() {
-	mux := http.NewServeMux() // with the handlers of your services
-
-	l := ratelimit.New(ratelimit.WithExemptRoutes("/grpc.health.v1.Health/"))
-	calls := l.Bucket("calls", ratelimit.PerSecond(100).WithBurst(200)).By(l.ClientIP)
-	server := &http.Server{Addr: ":8443", Handler: l.Middleware(calls)(mux), ReadHeaderTimeout: 10 * time.Second}
-	log.Fatal(server.ListenAndServeTLS("cert.pem", "key.pem"))
+	return grpc.NewServer(append(opts,
+		grpc.ChainUnaryInterceptor(
+			grpclimit.UnaryServerInterceptor(l, addresses),
+			authUnary,
+			grpclimit.UnaryServerInterceptor(l, calls),
+		),
+		grpc.ChainStreamInterceptor(
+			grpclimit.StreamServerInterceptor(l, addresses),
+			authStream,
+			grpclimit.StreamServerInterceptor(l, calls, streams),
+		),
+	)...)
 }
 
 type tenantKey struct{}
 
-// tenantOf returns the tenant that authenticate has put in ctx.
 func tenantOf(ctx context.Context) string {
 	tenant, _ := ctx.Value(tenantKey{}).(string)
 	return tenant
 }
 
-// authenticate stands for an interceptor that verifies the caller.
-func authenticate(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+// authUnary stands in for your authentication. It takes every caller for the tenant acme.
+func authUnary(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	return handler(context.WithValue(ctx, tenantKey{}, "acme"), req)
 }
 
-func ExampleUnaryServerInterceptor() {
-	l := ratelimit.New()
-
-	tenant := func(r *http.Request) string { return tenantOf(r.Context()) }
-	server := grpc.NewServer(grpc.ChainUnaryInterceptor(
-		grpclimit.UnaryServerInterceptor(l, l.Bucket("address", ratelimit.PerMinute(6000)).By(l.ClientIP)),
-		authenticate,
-		grpclimit.UnaryServerInterceptor(l,
-			l.Bucket("orders", ratelimit.PerSecond(50).WithBurst(100)).By(tenant).On("/shop.v1.Orders/"),
-			l.Bucket("exports", ratelimit.AtOnce(2)).By(tenant).On("/shop.v1.Orders/Export"),
-		),
-	))
-	defer server.Stop()
+// authStream does the same for streams.
+func authStream(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	return handler(srv, tenantStream{stream, context.WithValue(stream.Context(), tenantKey{}, "acme")})
 }
 
-func ExampleAdmit() {
-	l := ratelimit.New()
-	items := l.Bucket("items", ratelimit.PerMinute(1000))
-
-	importItems := func(ctx context.Context, names []string) error {
-		if _, err := grpclimit.Admit(ctx, l, items.For(tenantOf(ctx)).Cost(len(names))); err != nil {
-			return err
-		}
-		return nil
-	}
-
-	fmt.Println(importItems(context.Background(), make([]string, 600)))
-	fmt.Println(importItems(context.Background(), make([]string, 600)))
-	// Output:
-	// <nil>
-	// rpc error: code = ResourceExhausted desc = Too many requests. Retry after 12 seconds.
+type tenantStream struct {
+	grpc.ServerStream
+	ctx context.Context
 }
 
-const retryPolicy = `{"methodConfig": [{
-	"name": [{}],
-	"retryPolicy": {
-		"maxAttempts": 4,
-		"initialBackoff": "0.2s", "maxBackoff": "5s", "backoffMultiplier": 2,
-		"retryableStatusCodes": ["RESOURCE_EXHAUSTED", "UNAVAILABLE"]
-	}
-}]}`
+func (s tenantStream) Context() context.Context { return s.ctx }
 
-// A client with a retry policy waits for as long as a refusal says.
-func Example_client() {
-	target, creds := "api.example.com:443", credentials.NewTLS(nil)
-
-	conn, err := grpc.NewClient(target, grpc.WithTransportCredentials(creds), grpc.WithDefaultServiceConfig(retryPolicy))
+// A server limits each tenant, and a client reads how many calls it has left.
+func Example() {
+	server := newServer(ratelimit.New(), authUnary, authStream, tenantOf)
+	healthpb.RegisterHealthServer(server, health.NewServer()) // stands in for your service
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer conn.Close()
-}
+	go func() { _ = server.Serve(listener) }()
 
-// waitOf returns the wait that err asks for, or 0 if it names none.
-func waitOf(err error) time.Duration {
-	for _, detail := range status.Convert(err).Details() {
-		if info, ok := detail.(*errdetails.RetryInfo); ok {
-			return info.GetRetryDelay().AsDuration()
-		}
+	conn, err := grpc.NewClient(listener.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		log.Fatal(err)
 	}
-	return 0
+	defer server.Stop()
+	defer conn.Close()
+
+	var trailer metadata.MD
+	_, err = healthpb.NewHealthClient(conn).Check(context.Background(), &healthpb.HealthCheckRequest{}, grpc.Trailer(&trailer))
+	fmt.Println(err, trailer.Get("ratelimit-remaining"))
+	// Output: <nil> [99]
 }

@@ -58,7 +58,7 @@ func used(t *testing.T, l *ratelimit.Limiter, b *ratelimit.Bucket) int {
 	return d.Quotas()[0].Used
 }
 
-func TestFiguresGoInTrailersInTheLimitersStyle(t *testing.T) {
+func TestUsageGoesInTrailersInTheLimitersStyle(t *testing.T) {
 	own := ratelimit.WithHeaderFunc(func(h http.Header, d ratelimit.Decision) {
 		h.Set("Ratelimit-Left", fmt.Sprint(d.Remaining))
 		h.Set("Ratelimit-Lines", "one\r\ntwo")
