@@ -8,7 +8,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/tally"
 )
 
-// A collector hands Prometheus the figures of all the limiters in one registry.
+// A collector gives Prometheus the metrics of all the limiters in one registry.
 type collector struct {
 	tally      *tally.Tally
 	descs      map[*tally.Metric]*prometheus.Desc // of the counters and gauges

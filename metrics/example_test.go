@@ -13,34 +13,24 @@ import (
 	"github.com/ratelimit/ratelimit/metrics"
 )
 
-func ExampleRegister() {
-	mux := http.NewServeMux()
-
-	l := ratelimit.New(metrics.Register(prometheus.DefaultRegisterer))
+// newPrometheusLimiter returns a limiter that reports to Prometheus, and serves the metrics on mux.
+func newPrometheusLimiter(mux *http.ServeMux) *ratelimit.Limiter {
 	mux.Handle("GET /metrics", promhttp.Handler())
+	return ratelimit.New(metrics.Register(prometheus.DefaultRegisterer))
+}
 
-	send := l.Bucket("send", ratelimit.PerHour(2))
-	for range 3 {
-		send.Allow("key-1")
+func Example() {
+	mux := http.NewServeMux()
+	l := newPrometheusLimiter(mux)
+
+	send := l.Bucket("send", ratelimit.PerHour(100))
+	for range 101 {
+		send.Allow("acme")
 	}
 	printDecisions(mux)
 	// Output:
-	// ratelimit_decisions_total{bucket="send",outcome="admitted",reason="none"} 2
+	// ratelimit_decisions_total{bucket="send",outcome="admitted",reason="none"} 100
 	// ratelimit_decisions_total{bucket="send",outcome="refused",reason="exhausted"} 1
-}
-
-func ExampleRegister_severalLimiters() {
-	reg := prometheus.NewRegistry()
-
-	api := ratelimit.New(metrics.Register(prometheus.WrapRegistererWith(prometheus.Labels{"limiter": "api"}, reg)))
-	login := ratelimit.New(metrics.Register(prometheus.WrapRegistererWith(prometheus.Labels{"limiter": "login"}, reg)))
-
-	api.Bucket("ip", ratelimit.PerHour(100)).Allow("192.0.2.1")
-	login.Bucket("ip", ratelimit.PerHour(5)).Allow("192.0.2.1")
-	printDecisions(promhttp.HandlerFor(reg, promhttp.HandlerOpts{}))
-	// Output:
-	// ratelimit_decisions_total{bucket="ip",limiter="api",outcome="admitted",reason="none"} 1
-	// ratelimit_decisions_total{bucket="ip",limiter="login",outcome="admitted",reason="none"} 1
 }
 
 // printDecisions scrapes h, and prints the counts of decisions that are not 0.

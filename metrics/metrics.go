@@ -1,18 +1,19 @@
-// Package metrics reports what a limiter does to Prometheus:
+// Package metrics reports a limiter's activity to Prometheus. Pass [Register] to [ratelimit.New], and
+// the registry gets these metrics:
 //
-//	ratelimit_decisions_total{bucket,outcome,reason}  draws that were admitted, refused or would_refuse
-//	ratelimit_held_seconds{bucket}                    histogram of the time that held draws waited
-//	ratelimit_near_limit_total{bucket}                times that a key reached the share of WarnAt
+//	ratelimit_decisions_total{bucket,outcome,reason}  draws, by outcome: admitted, refused or would_refuse
+//	ratelimit_held_seconds{bucket}                    histogram of how long held draws waited
+//	ratelimit_near_limit_total{bucket}                times that a key's usage reached the WarnAt threshold
 //	ratelimit_keys{bucket}                            keys in this process's memory
-//	ratelimit_forgotten_keys_total{bucket}            keys forgotten at the bound
-//	ratelimit_auth_errors_total                       requests for which Policy.Authenticate broke
-//	ratelimit_store_call_duration_seconds             histogram of the waits for the shared store
-//	ratelimit_store_errors_total                      those waits that ended in an error
-//	ratelimit_store_fallbacks_total                   calls decided in memory instead
-//	ratelimit_store_failed_closed_total               calls not decided, with WithFailClosed
-//	ratelimit_store_down                              1 during an outage, else 0
+//	ratelimit_forgotten_keys_total{bucket}            keys forgotten to stay within WithMaxKeys
+//	ratelimit_auth_errors_total                       unexpected errors from Policy.Authenticate
+//	ratelimit_store_call_duration_seconds             histogram of how long calls waited for the store
+//	ratelimit_store_errors_total                      store calls that failed or timed out
+//	ratelimit_store_fallbacks_total                   calls decided in memory during an outage
+//	ratelimit_store_failed_closed_total               calls that failed with ErrUnavailable during an outage
+//	ratelimit_store_down                              1 during an outage, otherwise 0
 //
-// No key becomes a label.
+// Keys are never used as labels, so the number of series depends only on the number of buckets.
 package metrics
 
 import (
@@ -23,11 +24,12 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// Register returns the option that reports a limiter to reg. It panics if reg
-// has other metrics of the same names.
+// Register registers the metrics with reg, and returns the option that makes a limiter report to them.
+// Pass the option to [ratelimit.New] or [ratelimit.PerIP]. Register panics if reg is nil, or if reg
+// already has unrelated metrics with the same names.
 //
-// Limiters may share a registry, and buckets of the same name then add up. To tell
-// them apart, give each limiter a label with [prometheus.WrapRegistererWith]. The
+// Several limiters may share a registry. The counts of buckets with the same name are then added
+// together. To tell the limiters apart, give each a label with [prometheus.WrapRegistererWith]. The
 // registry does not keep a limiter from being garbage collected.
 func Register(reg prometheus.Registerer) ratelimit.Option {
 	if reg == nil {
@@ -41,7 +43,7 @@ func Register(reg prometheus.Registerer) ratelimit.Option {
 	return ratelimit.WithObserver(func(e ratelimit.Event) { o.Observe(&e) })
 }
 
-// collectorIn returns the collector that reg has, or else registers a new one.
+// collectorIn returns the collector that an earlier call registered with reg, or else registers a new one.
 func collectorIn(reg prometheus.Registerer) (*collector, error) {
 	c := newCollector()
 	err := reg.Register(c)

@@ -14,18 +14,22 @@ import (
 	"github.com/ratelimit/ratelimit/otellimit"
 )
 
-func ExampleRegister() {
-	mux := http.NewServeMux()
-
+// limitWithTelemetry limits each client address, and reports to OpenTelemetry.
+func limitWithTelemetry(next http.Handler) http.Handler {
 	l := ratelimit.New(otellimit.Register())
-	perIP := l.Bucket("ip", ratelimit.PerHour(100))
-	handler := l.Middleware(perIP.By(l.ClientIP))(mux)
+	perIP := l.Bucket("ip", ratelimit.PerHour(1000))
+	return l.Middleware(perIP.By(l.ClientIP))(next)
+}
+
+// A refusal shows on the request's span.
+func Example() {
+	handler := limitWithTelemetry(http.NewServeMux())
 
 	// In a server, tracing middleware around handler starts the span.
 	spans := tracetest.NewSpanRecorder()
 	tracer := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans)).Tracer("example")
 	ctx, span := tracer.Start(context.Background(), "GET /")
-	for range 101 {
+	for range 1001 {
 		handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil))
 	}
 	span.End()
@@ -36,12 +40,4 @@ func ExampleRegister() {
 	}
 	// Output:
 	// ratelimit.refused ratelimit.bucket=ip,ratelimit.cost=1,ratelimit.reason=exhausted
-}
-
-func ExampleWithAttributes() {
-	api := ratelimit.New(otellimit.Register(otellimit.WithAttributes(attribute.String("limiter", "api"))))
-	login := ratelimit.New(otellimit.Register(otellimit.WithAttributes(attribute.String("limiter", "login"))))
-
-	api.Bucket("ip", ratelimit.PerHour(100)).Allow("192.0.2.1")
-	login.Bucket("ip", ratelimit.PerHour(5)).Allow("192.0.2.1")
 }

@@ -1,24 +1,25 @@
-// Package otellimit reports what a limiter does to OpenTelemetry. Its metrics are:
+// Package otellimit reports a limiter's activity to OpenTelemetry. Pass [Register] to [ratelimit.New],
+// and the meter provider gets these metrics:
 //
-//	ratelimit.decisions{bucket,outcome,reason}  draws that were admitted, refused or would_refuse
-//	ratelimit.held{bucket}                      histogram of the time that held draws waited
-//	ratelimit.near_limit{bucket}                times that a key reached the share of WarnAt
+//	ratelimit.decisions{bucket,outcome,reason}  draws, by outcome: admitted, refused or would_refuse
+//	ratelimit.held{bucket}                      histogram of how long held draws waited
+//	ratelimit.near_limit{bucket}                times that a key's usage reached the WarnAt threshold
 //	ratelimit.keys{bucket}                      keys in this process's memory
-//	ratelimit.forgotten_keys{bucket}            keys forgotten at the bound
-//	ratelimit.auth.errors                       requests for which Policy.Authenticate broke
-//	ratelimit.store.call.duration               histogram of the waits for the shared store
-//	ratelimit.store.errors                      those waits that ended in an error
-//	ratelimit.store.fallbacks                   calls decided in memory instead
-//	ratelimit.store.failed_closed               calls not decided, with WithFailClosed
-//	ratelimit.store.down                        1 during an outage, else 0
+//	ratelimit.forgotten_keys{bucket}            keys forgotten to stay within WithMaxKeys
+//	ratelimit.auth.errors                       unexpected errors from Policy.Authenticate
+//	ratelimit.store.call.duration               histogram of how long calls waited for the store
+//	ratelimit.store.errors                      store calls that failed or timed out
+//	ratelimit.store.fallbacks                   calls decided in memory during an outage
+//	ratelimit.store.failed_closed               calls that failed with ErrUnavailable during an outage
+//	ratelimit.store.down                        1 during an outage, otherwise 0
 //
-// OpenTelemetry's Prometheus exporter gives them the names that they have in package metrics.
+// OpenTelemetry's Prometheus exporter serves them under the same names as package metrics does.
 //
-// The span in a call's context gets an event for a refusal or a hold: ratelimit.refused,
-// ratelimit.would_refuse or ratelimit.held. The package starts no span of its own, so it
+// When a call is refused or held, the package also adds an event to the span in the call's context:
+// ratelimit.refused, ratelimit.would_refuse or ratelimit.held. It starts no span of its own, so it
 // needs no tracer provider.
 //
-// No key, and no error's text, becomes an attribute.
+// Keys and error messages are never used as attributes.
 package otellimit
 
 import (
@@ -33,13 +34,14 @@ import (
 	"github.com/ratelimit/ratelimit/internal/tally"
 )
 
-// Register returns the option that reports a limiter to OpenTelemetry. By default the metrics go
-// to the global meter provider, which may be set later. If the provider rejects an
-// instrument, the error goes to [otel.Handle].
+// Register returns the option that makes a limiter report to OpenTelemetry. Pass it to [ratelimit.New]
+// or [ratelimit.PerIP]. By default the metrics go to the global meter provider, which you may set before
+// or after this call. If the provider rejects an instrument, the error goes to [otel.Handle]. Register
+// panics if an Option is nil.
 //
-// Limiters may share a provider, and buckets of the same name then add up. To tell
-// them apart, use [WithAttributes]. The provider does not keep a limiter from being
-// garbage collected.
+// Several limiters may share a provider. The counts of buckets with the same name are then added
+// together. To tell the limiters apart, use [WithAttributes]. The provider does not keep a limiter from
+// being garbage collected.
 func Register(opts ...Option) ratelimit.Option {
 	s := settings{provider: otel.GetMeterProvider()}
 	for _, opt := range opts {
@@ -64,7 +66,8 @@ type settings struct {
 	attrs    []attribute.KeyValue
 }
 
-// WithMeterProvider replaces the global meter provider.
+// WithMeterProvider sends the limiter's metrics to provider. The default is the global meter provider.
+// It panics if provider is nil.
 func WithMeterProvider(provider metric.MeterProvider) Option {
 	if provider == nil {
 		panic("otellimit: WithMeterProvider(nil): leave the option out to use the global provider")
@@ -72,8 +75,8 @@ func WithMeterProvider(provider metric.MeterProvider) Option {
 	return func(s *settings) { s.provider = provider }
 }
 
-// WithAttributes adds attrs to all of a limiter's metrics and span events. It panics
-// if one has a key that the metrics use themselves, such as "bucket".
+// WithAttributes adds attrs to all of the limiter's metrics and span events. By default none are added.
+// It panics if an attribute is named "bucket", "outcome" or "reason", which the metrics use themselves.
 func WithAttributes(attrs ...attribute.KeyValue) Option {
 	for _, m := range tally.Metrics() {
 		for _, attr := range attrs {

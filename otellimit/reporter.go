@@ -13,9 +13,9 @@ import (
 // scope is the name of the instrumentation scope.
 const scope = "github.com/ratelimit/ratelimit/otellimit"
 
-// A reporter hands a provider the figures of all the limiters that have the same attributes.
-// The counters are observable ones, which the provider reads when it collects. So a
-// decision costs an atomic addition, and no call into the SDK.
+// A reporter gives one provider the metrics of all the limiters that have the same attributes. It uses
+// observable counters, which the provider reads when it collects. A decision therefore costs one atomic
+// addition, and no call into the SDK.
 type reporter struct {
 	provider    metric.MeterProvider
 	attrs       attribute.Set
@@ -48,14 +48,16 @@ func newReporter(provider metric.MeterProvider, attrs attribute.Set) *reporter {
 	return r
 }
 
-// addInstrument keeps the instrument even after an error, as the SDK's is still safe to use.
+// addInstrument creates the instrument for m. It keeps the instrument even after an error, because the SDK
+// returns one that is safe to use.
 func (r *reporter) addInstrument(meter metric.Meter, m *tally.Metric) (err error) {
 	help, unit := metric.WithDescription(m.Help), metric.WithUnit(m.OTelUnit)
 	switch m.Kind {
 	case tally.Counter:
 		r.observables[m], err = meter.Int64ObservableCounter(m.OTelName, help, unit)
 	case tally.Gauge:
-		// Where a view drops an attribute, these values add up. Those of an OpenTelemetry gauge would replace each other.
+		// If a view drops an attribute, the series of an up-down counter are added together.
+		// Those of an OpenTelemetry gauge would overwrite each other.
 		r.observables[m], err = meter.Int64ObservableUpDownCounter(m.OTelName, help, unit)
 	case tally.Histogram:
 		r.histograms[m], err = meter.Float64Histogram(m.OTelName, help, unit, metric.WithExplicitBucketBoundaries(m.Bounds...))

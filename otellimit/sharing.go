@@ -11,7 +11,7 @@ import (
 )
 
 // reporters lists the reporters in use, because a provider cannot be asked for its callbacks.
-// Each is kept alive by its provider, so the list keeps no provider alive.
+// The pointers are weak, so that the list keeps no provider alive. A provider keeps its own reporters alive.
 var reporters struct {
 	mu   sync.Mutex
 	list []weak.Pointer[reporter]
@@ -33,8 +33,8 @@ func reporterFor(provider metric.MeterProvider, attrs attribute.Set) *reporter {
 	return r
 }
 
-// sameProvider compares the providers' meters. That sees through the placeholder which
-// stands for the global provider until one is set, and then passes its calls on.
+// sameProvider reports whether a and b lead to the same provider. It compares their meters, because the
+// global provider starts as a placeholder, which forwards to the real provider once that is set.
 func sameProvider(a, b metric.MeterProvider) bool {
 	meter := a.Meter(scope)
 	return reflect.ValueOf(meter).Comparable() && meter == b.Meter(scope)

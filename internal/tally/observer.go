@@ -11,24 +11,24 @@ import (
 type Observer struct {
 	tally *Tally
 
-	// first has the buckets that were declared first. A scan of it costs a
-	// fraction of a lookup in the tally's map.
+	// first caches the counts of the first buckets that the limiter declares.
+	// Scanning it is much faster than a lookup in the tally's map.
 	first [8]atomic.Pointer[bucketCounts]
 
-	// outages is those begun less those ended. Unlike a flag, it comes right
-	// when the two events overtake each other.
+	// outages is the number of outages that have begun, minus the number that have ended.
+	// Unlike a flag, it ends up right even if the two events arrive out of order.
 	outages atomic.Int32
 }
 
-// NewObserver returns an observer for a new limiter. An outage that it has heard
-// of counts until it ends, or until the observer is garbage collected.
+// NewObserver returns an observer for a new limiter. Once the observer has seen an outage begin, the
+// tally reports the store as down until the outage ends or the observer is garbage collected.
 func (t *Tally) NewObserver() *Observer {
 	o := &Observer{tally: t}
 	t.observers.add(o)
 	return o
 }
 
-// Observe counts e, or ignores it if no metric has its kind or its reason. It takes
+// Observe counts e. It ignores an event whose kind or reason belongs to no metric. It takes
 // a pointer because copying an event costs as much as counting it.
 func (o *Observer) Observe(e *ratelimit.Event) {
 	if e.Reason > lastReason {

@@ -1,6 +1,6 @@
-// Package tally counts what limiters do, for the modules metrics and otellimit.
-// It defines the metrics and says which event feeds which. A module only hands
-// the figures to its monitoring system, and names no metric itself.
+// Package tally counts the events of limiters, for the modules metrics and otellimit. It defines the
+// metrics, and decides which event changes which metric. Each of those modules only passes the values
+// on to its monitoring system, and names no metric itself.
 //
 // Users may upgrade the root module and keep an older version of those modules.
 // So although this package is internal, what it exports must stay compatible.
@@ -15,8 +15,8 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// A Tally holds the figures of any number of limiters, and keeps none of them alive.
-// Buckets of the same name add up. It is safe for concurrent use.
+// A Tally holds the counts of any number of limiters, and does not keep them from being garbage collected.
+// Buckets with the same name share their counts. A Tally is safe for concurrent use.
 type Tally struct {
 	newRecorder func(m *Metric, labels []string) Recorder
 	since       time.Time
@@ -25,7 +25,7 @@ type Tally struct {
 	storeCalls                                       Recorder
 	authErrors, storeErrors, fallbacks, failedClosed atomic.Int64
 
-	// The gauges are read from these when they are asked for.
+	// Samples computes the gauges from these.
 	buckets   weakSet[ratelimit.Bucket]
 	observers weakSet[Observer]
 }
@@ -34,8 +34,9 @@ type Tally struct {
 // keeps the histograms, because OpenTelemetry cannot be handed a finished one.
 type Recorder func(ctx context.Context, seconds float64)
 
-// New returns an empty tally. It calls newRecorder once for each series of a histogram, with the
-// values of the labels: at once if there are none, and otherwise when the series gets its first duration.
+// New returns an empty tally. The tally calls newRecorder once for each series of a histogram, with the values
+// of the series' labels. For a histogram with no labels, New makes that call itself. For the others, the
+// call comes with the series' first duration.
 func New(newRecorder func(m *Metric, labels []string) Recorder) *Tally {
 	return &Tally{newRecorder: newRecorder, since: time.Now(), storeCalls: newRecorder(storeCalls, nil)}
 }
@@ -44,9 +45,9 @@ func New(newRecorder func(m *Metric, labels []string) Recorder) *Tally {
 type bucketCounts struct {
 	name                 string
 	since                time.Time
-	decisions            *decisionCounts // kept apart, so that counting does not slow other cores that read name
+	decisions            *decisionCounts // allocated apart, so that counting does not write to the cache line of name
 	nearLimit, forgotten atomic.Int64
-	held                 func() Recorder // most buckets never hold, so this is made at need
+	held                 func() Recorder // made on first use, because most buckets never hold a draw
 }
 
 type decisionCounts struct {
@@ -54,6 +55,7 @@ type decisionCounts struct {
 	refused, wouldRefuse [lastReason + 1]atomic.Int64
 }
 
+// lastReason is the highest Reason that has a series.
 const lastReason = ratelimit.LockedOut
 
 func (t *Tally) countsOf(bucket string) *bucketCounts {

@@ -16,16 +16,16 @@ import (
 	"github.com/ratelimit/ratelimit/internal/tally"
 )
 
-type figures map[string]float64
+type series map[string]float64
 
-// newTally returns a tally, and a function that returns its figures that are not 0.
+// newTally returns a tally, and a function that returns its series that are not 0.
 // A histogram's figure is its sum.
-func newTally() (*tally.Tally, func() figures) {
-	sums := figures{}
+func newTally() (*tally.Tally, func() series) {
+	sums := series{}
 	counts := tally.New(func(m *tally.Metric, labels []string) tally.Recorder {
 		return func(_ context.Context, seconds float64) { sums[fmt.Sprint(m.OTelName, labels)] += seconds }
 	})
-	return counts, func() figures {
+	return counts, func() series {
 		all := maps.Clone(sums)
 		for _, s := range counts.Samples() {
 			if s.Value != 0 {
@@ -40,22 +40,22 @@ func TestWhichEventFeedsWhichMetric(t *testing.T) {
 	b, broken := ratelimit.New().Bucket("b", ratelimit.PerHour(1)), errors.New("broken")
 	for _, c := range []struct {
 		event ratelimit.Event
-		want  figures
+		want  series
 	}{
-		{ratelimit.Event{Kind: ratelimit.EventAdmitted, Bucket: b, Cost: 5}, figures{"ratelimit.decisions[b admitted none]": 1}},
-		{ratelimit.Event{Kind: ratelimit.EventAdmitted, Bucket: b, Duration: 2 * time.Second}, figures{"ratelimit.decisions[b admitted none]": 1, "ratelimit.held[b]": 2}},
-		{ratelimit.Event{Kind: ratelimit.EventRefused, Bucket: b, Reason: ratelimit.LockedOut}, figures{"ratelimit.decisions[b refused locked_out]": 1}},
-		{ratelimit.Event{Kind: ratelimit.EventWouldRefuse, Bucket: b, Reason: ratelimit.Shed}, figures{"ratelimit.decisions[b would_refuse shed]": 1}},
-		{ratelimit.Event{Kind: ratelimit.EventNearLimit, Bucket: b}, figures{"ratelimit.near_limit[b]": 1}},
-		{ratelimit.Event{Kind: ratelimit.EventForgotten, Bucket: b, Keys: 7}, figures{"ratelimit.forgotten_keys[b]": 7}},
-		{ratelimit.Event{Kind: ratelimit.EventAuthFailed, Err: broken}, figures{"ratelimit.auth.errors[]": 1}},
-		{ratelimit.Event{Kind: ratelimit.EventStoreCall, Duration: time.Second}, figures{"ratelimit.store.call.duration[]": 1}},
-		{ratelimit.Event{Kind: ratelimit.EventStoreCall, Duration: time.Second, Err: broken}, figures{"ratelimit.store.call.duration[]": 1, "ratelimit.store.errors[]": 1}},
-		{ratelimit.Event{Kind: ratelimit.EventFallback, Err: broken}, figures{"ratelimit.store.fallbacks[]": 1}},
-		{ratelimit.Event{Kind: ratelimit.EventFailedClosed, Err: broken}, figures{"ratelimit.store.failed_closed[]": 1}},
-		{ratelimit.Event{Kind: ratelimit.EventStoreDown, Err: broken}, figures{"ratelimit.store.down[]": 1}},
-		{ratelimit.Event{Kind: 200}, figures{}},
-		{ratelimit.Event{Kind: ratelimit.EventRefused, Bucket: b, Reason: 200}, figures{}},
+		{ratelimit.Event{Kind: ratelimit.EventAdmitted, Bucket: b, Cost: 5}, series{"ratelimit.decisions[b admitted none]": 1}},
+		{ratelimit.Event{Kind: ratelimit.EventAdmitted, Bucket: b, Duration: 2 * time.Second}, series{"ratelimit.decisions[b admitted none]": 1, "ratelimit.held[b]": 2}},
+		{ratelimit.Event{Kind: ratelimit.EventRefused, Bucket: b, Reason: ratelimit.LockedOut}, series{"ratelimit.decisions[b refused locked_out]": 1}},
+		{ratelimit.Event{Kind: ratelimit.EventWouldRefuse, Bucket: b, Reason: ratelimit.Shed}, series{"ratelimit.decisions[b would_refuse shed]": 1}},
+		{ratelimit.Event{Kind: ratelimit.EventNearLimit, Bucket: b}, series{"ratelimit.near_limit[b]": 1}},
+		{ratelimit.Event{Kind: ratelimit.EventForgotten, Bucket: b, Keys: 7}, series{"ratelimit.forgotten_keys[b]": 7}},
+		{ratelimit.Event{Kind: ratelimit.EventAuthFailed, Err: broken}, series{"ratelimit.auth.errors[]": 1}},
+		{ratelimit.Event{Kind: ratelimit.EventStoreCall, Duration: time.Second}, series{"ratelimit.store.call.duration[]": 1}},
+		{ratelimit.Event{Kind: ratelimit.EventStoreCall, Duration: time.Second, Err: broken}, series{"ratelimit.store.call.duration[]": 1, "ratelimit.store.errors[]": 1}},
+		{ratelimit.Event{Kind: ratelimit.EventFallback, Err: broken}, series{"ratelimit.store.fallbacks[]": 1}},
+		{ratelimit.Event{Kind: ratelimit.EventFailedClosed, Err: broken}, series{"ratelimit.store.failed_closed[]": 1}},
+		{ratelimit.Event{Kind: ratelimit.EventStoreDown, Err: broken}, series{"ratelimit.store.down[]": 1}},
+		{ratelimit.Event{Kind: 200}, series{}},
+		{ratelimit.Event{Kind: ratelimit.EventRefused, Bucket: b, Reason: 200}, series{}},
 	} {
 		counts, read := newTally()
 		o := counts.NewObserver()
@@ -89,9 +89,9 @@ func TestTheStoreIsDownWhileAnyLiveObserverFindsItSo(t *testing.T) {
 
 	kept.Observe(down)
 	dropped.Observe(down)
-	assert.Equal(t, figures{"ratelimit.store.down[]": 1}, read())
+	assert.Equal(t, series{"ratelimit.store.down[]": 1}, read())
 	kept.Observe(up)
-	assert.Equal(t, figures{"ratelimit.store.down[]": 1}, read())
+	assert.Equal(t, series{"ratelimit.store.down[]": 1}, read())
 
 	runtime.KeepAlive(dropped)
 	runtime.GC()

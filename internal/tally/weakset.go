@@ -6,7 +6,7 @@ import (
 	"weak"
 )
 
-// A weakSet holds values only for as long as something else does.
+// A weakSet is a set of pointers that drops each member when the member is garbage collected.
 type weakSet[T any] struct{ members sync.Map }
 
 func (s *weakSet[T]) add(value *T) {
