@@ -12,18 +12,18 @@ import (
 )
 
 var (
-	// applying guards applied, and keeps two files from being applied at once.
-	applying sync.Mutex
+	// mu guards lastGood, and keeps two files from being applied at once.
+	mu sync.Mutex
 
-	// applied holds the last good file of each limiter. It has weak pointers and
-	// names, so that it keeps no limiter from being collected.
-	applied = map[weak.Pointer[ratelimit.Limiter]]goodFile{}
+	// lastGood holds the last file that was applied to each limiter. It refers to limiters by weak
+	// pointers and to buckets by name, so that it keeps no limiter from being garbage collected.
+	lastGood = map[weak.Pointer[ratelimit.Limiter]]goodFile{}
 )
 
 // A goodFile is what is kept of a file that was applied.
 type goodFile struct {
 	text  string
-	named map[string]bool // its buckets
+	named map[string]bool // the buckets that the file names
 }
 
 // apply checks all of a file's text against the buckets of l, and only then changes them.
@@ -33,10 +33,10 @@ func apply(l *ratelimit.Limiter, path, text string) error {
 		return err
 	}
 
-	applying.Lock()
-	defer applying.Unlock()
+	mu.Lock()
+	defer mu.Unlock()
 	id := weak.Make(l)
-	before, known := applied[id]
+	before, known := lastGood[id]
 	if err := doc.CheckNotCut(before.text); err != nil {
 		return err
 	}
@@ -52,23 +52,23 @@ func apply(l *ratelimit.Limiter, path, text string) error {
 		return err
 	}
 
-	// After those checks a bucket refuses a limit only if it has had none but Unlimited, and
-	// the program gives it one of another family at this very moment.
+	// After those checks, set can fail only in a race. A bucket that has always been Unlimited has no
+	// family yet, and the program may give it a limit of another family at this very moment.
 	var errs []error
-	now := map[string]bool{}
+	named := map[string]bool{}
 	for _, e := range doc.Entries {
-		now[e.Bucket] = true
+		named[e.Bucket] = true
 		errs = append(errs, set(buckets[e.Bucket], e.Limit, e.Overrides))
 	}
 	for name := range before.named {
-		if !now[name] {
+		if !named[name] {
 			errs = append(errs, set(buckets[name], ratelimit.Limit{}, nil))
 		}
 	}
 	if !known {
 		runtime.AddCleanup(l, forget, id)
 	}
-	applied[id] = goodFile{doc.Text, now}
+	lastGood[id] = goodFile{doc.Text, named}
 	return errors.Join(errs...)
 }
 
@@ -78,7 +78,7 @@ func set(b *ratelimit.Bucket, limit ratelimit.Limit, overrides map[string]rateli
 }
 
 func forget(id weak.Pointer[ratelimit.Limiter]) {
-	applying.Lock()
-	defer applying.Unlock()
-	delete(applied, id)
+	mu.Lock()
+	defer mu.Unlock()
+	delete(lastGood, id)
 }

@@ -11,14 +11,14 @@
 // [Load] applies the file once, and [Watch] applies it each time that it changes. The
 // command checklimits, in this module, checks a file without running the program.
 //
-// Each name at the top is a bucket that the program has declared, and each limit is
-// in the form that [ratelimit.ParseLimit] reads. Keys are always text, even 007 or no.
-// A file may have up to 16 MiB, counted with its aliases written out.
+// Each top-level name is a bucket that the program has declared. Each limit is in the form that
+// [ratelimit.ParseLimit] reads. Keys are always read as text, even 007 or no. A file may be up to
+// 16 MiB long, counting each YAML alias as the text that it stands for.
 //
-// The file decides both the limit and the overrides of a bucket that it names. If it
-// gives no limit the declared one applies, and if it gives no overrides there are none.
-// A bucket that the file no longer names goes back to its declared limit, with no
-// overrides. Other buckets keep whatever the program has set.
+// When the file names a bucket, it sets both that bucket's limit and its local overrides. If the
+// entry has no limit, the bucket gets the limit that it was declared with. If the entry has no
+// overrides, the bucket has none. When an entry is removed from the file, its bucket goes back to the
+// declared limit, with no overrides. Other buckets keep whatever the program has set.
 //
-// A limiter has one file at a time: a second file takes the place of the first.
+// A limiter has one file at a time, so loading a second file replaces the first.
 package limitfile

@@ -7,18 +7,18 @@ import (
 	"github.com/ratelimit/ratelimit/limitfile/internal/document"
 )
 
-// Load applies the file at path to the buckets of l, so declare them first. It is safe
-// to call while l is in use, and what a key has used stays used.
+// Load applies the file at path to the buckets of l, so declare the buckets first. It is safe to call
+// while l is in use. Tokens that a key has already used stay used. Load panics if l is nil.
 //
-// If the file is missing, empty or has a mistake anywhere, Load changes nothing and
-// returns an error. For a mistake, that gives the line and what to write, and leaves out
-// the line's text, which may hold a secret key. For a missing file it wraps [io/fs.ErrNotExist].
+// If the file is missing, is empty or has a mistake anywhere, Load changes nothing and returns an error.
+// The error for a missing file wraps [io/fs.ErrNotExist]. The error for a mistake gives the line number
+// and says what to write. It does not quote the line, which may contain a secret key.
 //
-// Load does not wait for a writer to finish, and YAML that is cut short can be valid. Load notices
-// that only if the file stops within a line of the last good one. So replace the file by
-// renaming a new one over it, or use JSON.
+// Load does not wait for another process to finish writing the file, and half-written YAML can be
+// valid. Load notices this only if the file stops in the middle of a line that was complete in the last
+// file that l loaded. To be safe, replace the file by renaming a new one over it, or use JSON.
 func Load(l *ratelimit.Limiter, path string) error {
-	needLimiter(l)
+	panicIfNil(l)
 	text, err := document.Read(path)
 	if err == nil {
 		err = apply(l, path, text)
@@ -29,7 +29,7 @@ func Load(l *ratelimit.Limiter, path string) error {
 	return nil
 }
 
-func needLimiter(l *ratelimit.Limiter) {
+func panicIfNil(l *ratelimit.Limiter) {
 	if l == nil {
 		panic("limitfile: the limiter is nil: pass one from ratelimit.New")
 	}

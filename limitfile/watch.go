@@ -13,27 +13,27 @@ import (
 const (
 	readInterval = time.Second
 
-	// steadyReadings is how many readings in a row must agree before the writer is taken to have finished.
+	// steadyReadings is how many readings in a row must be equal before Watch applies the file.
 	steadyReadings = 3
 )
 
-// Watch keeps the buckets of l in step with the file at path, and returns when ctx ends.
-// The limits then stay as they are. Call [Load] first, so that the program starts with
-// the file's limits, and then run Watch in a goroutine.
+// Watch applies the file at path to the buckets of l each time that the file changes. It returns when
+// ctx ends, and the limits then stay as they are. Call [Load] first, so that the program starts with the
+// file's limits, and then run Watch in a goroutine. Watch panics if l is nil.
 //
-// Watch reads the file every second, so it follows one that is replaced or is behind a
-// symbolic link. It applies a change once the file has stayed the same for two seconds,
-// so as to pass over one that is still being written.
+// Watch opens the path anew every second, so it notices when the file is replaced or a symbolic link
+// changes. It applies a change once the file has stayed the same for two seconds, to avoid applying a
+// file that is still being written.
 //
-// A file that Load would refuse changes nothing. Each change is logged once, applied or
-// not, through the limiter's logger.
+// If Load would reject the file, Watch leaves the limits as they are. It logs each change once through
+// the limiter's logger, whether or not it could apply the change.
 func Watch(ctx context.Context, l *ratelimit.Limiter, path string) {
-	needLimiter(l)
+	panicIfNil(l)
 	ticker := time.NewTicker(readInterval)
 	defer ticker.Stop()
 
 	var last reading
-	var handled *reading
+	var handled *reading // the last reading that was applied or rejected
 	for agreeing := 0; ctx.Err() == nil; {
 		if now := read(path); now.equal(last) {
 			agreeing++
@@ -52,7 +52,7 @@ func Watch(ctx context.Context, l *ratelimit.Limiter, path string) {
 }
 
 // A reading is the text of the file at one moment, or why it could not be read. Watch compares
-// texts because a file can change and keep its size and its time.
+// whole texts, because a file can change and keep its size and modification time.
 type reading struct {
 	text string
 	err  error

@@ -7,8 +7,10 @@
 // It prints the first mistake of each file as "file:line: message". The exit status is 1
 // if a file has a mistake or cannot be read, and 2 if the arguments are wrong.
 //
-// It does not know how the program declares a bucket, so it passes a limit that is of
-// another family than the declared one. To check that too, call limitfile.Load in a test.
+// By default any bucket name passes. With -buckets, only the listed names do.
+//
+// The command does not know how the program declares each bucket, so it cannot tell if a limit is of
+// the wrong family for its bucket. To check that too, call limitfile.Load on your limiter in a test.
 package main
 
 import (

@@ -2,8 +2,9 @@ package document
 
 import "strings"
 
-// CheckNotCut returns an error if d stops part of the way through a line that is whole in before,
-// the Text of an earlier document. A writer that has died leaves that, and "10/month" may be cut to "10/m".
+// CheckNotCut returns an error if d seems to be half-written: it stops in the middle of a line that is
+// complete in before, the Text of an earlier document. That happens when a writer dies, and the result
+// can be valid, as when "10/month" is cut to "10/m".
 //
 // A missing last newline is not enough to go by, since many editors save none.
 func (d *Document) CheckNotCut(before string) error {

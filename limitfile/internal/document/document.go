@@ -12,7 +12,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// A Document is a file of limits whose form is right.
+// A Document is a file of limits that has been parsed, but not yet checked against a limiter's buckets.
 type Document struct {
 	Entries []Entry // in the file's order
 	Text    string  // in UTF-8, as it was parsed
@@ -42,8 +42,8 @@ type position struct {
 	column int // 0 outside braces, where a line has one name
 }
 
-// fault returns the error for a mistake at p. It does not quote the file, so in
-// JSON that is all on one line only the column can show where the mistake is.
+// fault returns the error for a mistake at p. Between braces the error gives the column too,
+// because JSON may be all on one line, and errors never quote the file.
 func (p position) fault(path, message string) error {
 	if p.column > 0 {
 		message = fmt.Sprintf("column %d: %s", p.column, message)
@@ -69,7 +69,7 @@ func (d *Document) CheckNames(declared []string) error {
 func (d *Document) CheckLimits(bucketNamed func(string) *ratelimit.Bucket) error {
 	for _, e := range d.Entries {
 		b := bucketNamed(e.Bucket)
-		first := ratelimit.Unlimited // the first other limit, whose family the rest must have
+		first := ratelimit.Unlimited // becomes the first limit that is not Unlimited, whose family the rest must have
 		for _, at := range e.limits {
 			if err := b.Check(first, at.limit); err != nil {
 				return at.fault(d.path, advice(err))
@@ -86,13 +86,13 @@ func errorAt(path string, line int, message string) error {
 	return fmt.Errorf("%s:%d: %s", path, line, message)
 }
 
-// subject matches the start of an error from package ratelimit, which quotes the bucket and the limit.
-var subject = regexp.MustCompile(`^ratelimit: ((bucket|limit) "([^"\\]|\\.)*"…?: )*`)
+// errorPrefix matches the start of an error from package ratelimit, which quotes the bucket and the limit.
+var errorPrefix = regexp.MustCompile(`^ratelimit: ((bucket|limit) "([^"\\]|\\.)*"…?: )*`)
 
-// quotedPart matches a period or a time that is quoted after the subject.
+// quotedPart matches a period or a time that is quoted after that prefix.
 var quotedPart = regexp.MustCompile(`^"([^"\\]|\\.)*"`)
 
 // advice returns what an error from package ratelimit says of a limit, without the limit's text.
 func advice(err error) string {
-	return "the limit is not valid: " + quotedPart.ReplaceAllString(subject.ReplaceAllString(err.Error(), ""), "a part of it")
+	return "the limit is not valid: " + quotedPart.ReplaceAllString(errorPrefix.ReplaceAllString(err.Error(), ""), "a part of it")
 }

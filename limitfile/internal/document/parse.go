@@ -12,7 +12,7 @@ import (
 
 // Parse reads the text of a file of limits, and stops at the first mistake. The path is for errors.
 func Parse(path, text string) (*Document, error) {
-	text = toYAML(trimIdleLines(toUTF8(text)))
+	text = toYAML(unindentBlanksAndComments(toUTF8(text)))
 	top, err := parseYAML(path, text)
 	if err != nil {
 		return nil, err
@@ -47,11 +47,11 @@ type member struct {
 	value *yaml.Node // never an alias
 }
 
-// members returns the members of a mapping whose names are of the given kind, each there once.
-// If n is no mapping, the error says ifNot.
-func (p *parser) members(n *yaml.Node, kind, ifNot string) ([]member, error) {
+// members returns the members of the mapping n, and rejects a repeated name. Errors call each name a kind, such as "bucket".
+// If n is not a mapping, it returns an error with the message notMapping.
+func (p *parser) members(n *yaml.Node, kind, notMapping string) ([]member, error) {
 	if n.Kind != yaml.MappingNode {
-		return nil, errorAt(p.path, n.Line, ifNot)
+		return nil, errorAt(p.path, n.Line, notMapping)
 	}
 	members := make([]member, 0, len(n.Content)/2)
 	lines := make(map[string]int, len(n.Content)/2)
@@ -90,14 +90,15 @@ func (p *parser) members(n *yaml.Node, kind, ifNot string) ([]member, error) {
 	return members, nil
 }
 
-// misread reports whether a name is likely not what its writer sees. YAML takes &a and !a for marks, and takes
-// as part of a bare name a pasted no-break space, a curly or unmatched quote, and a /* comment */ in JSON.
+// misread reports whether YAML has probably read an unquoted name differently from what its writer meant.
+// YAML reads a leading & as an anchor and a leading ! as a tag. It also makes these a part of the name:
+// a pasted no-break space, a curly or unmatched quote, and a /* comment */ in JSON.
 func misread(name *yaml.Node) bool {
 	if name.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0 {
 		return false
 	}
-	marked := name.Anchor != "" || name.Style&yaml.TaggedStyle != 0 && name.Tag != "!!str"
-	return marked || strings.ContainsFunc(name.Value, func(c rune) bool {
+	anchorOrTag := name.Anchor != "" || name.Style&yaml.TaggedStyle != 0 && name.Tag != "!!str"
+	return anchorOrTag || strings.ContainsFunc(name.Value, func(c rune) bool {
 		return !unicode.IsPrint(c) || c != '\'' && unicode.Is(unicode.Quotation_Mark, c)
 	})
 }

@@ -40,10 +40,11 @@ func decode(text string) ([]*yaml.Node, error) {
 	return documents, nil
 }
 
-// faultyLine returns the first line at which text, if it ended there, would fail as the whole does.
-// The parser's own message often has no line, or the line where the enclosing mapping starts.
+// faultyLine returns the line of a syntax error. The parser's own message often has no line, or has the
+// line where the enclosing mapping starts. So faultyLine searches for the shortest prefix of text that
+// fails with the same error as the whole.
 func faultyLine(text string) int {
-	text = "\n" + text // or the message would change with the length when that mapping starts on line 1
+	text = "\n" + text // for a mapping that starts on line 1, the message would vary with the prefix
 	_, whole := decode(text)
 	var ends []int
 	end := 0

@@ -52,8 +52,8 @@ func toUTF8(text string) string {
 	return string(utf16.Decode(units))
 }
 
-// trimIdleLines removes the indentation of blank lines and comments, where the YAML parser refuses a tab.
-func trimIdleLines(text string) string {
+// unindentBlanksAndComments removes the indentation of blank lines and comments, where the YAML parser refuses a tab.
+func unindentBlanksAndComments(text string) string {
 	var trimmed strings.Builder
 	for line := range strings.Lines(text) {
 		if rest := strings.TrimLeft(line, " \t"); strings.TrimSpace(rest) == "" || rest[0] == '#' {
