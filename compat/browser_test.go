@@ -53,13 +53,13 @@ func browse(t *testing.T, url string) string {
 	return run(t, program(t, "chromium"), args...)
 }
 
-func withCORS(origin string, l *ratelimit.Limiter, enforcer *ratelimit.Enforcer, api http.Handler) http.Handler {
-	handler := cors.New(cors.Options{
+// withCORS lets pages on origin call limited, a handler that is already behind the middleware of l.
+func withCORS(origin string, l *ratelimit.Limiter, limited http.Handler) http.Handler {
+	return cors.New(cors.Options{
 		AllowedOrigins: []string{origin},
 		AllowedHeaders: []string{"Authorization", "Content-Type", "Idempotency-Key"},
 		ExposedHeaders: l.HeaderNames(),
-	}).Handler(enforcer.Handler(api))
-	return handler
+	}).Handler(limited)
 }
 
 func TestAPageOnAnotherOriginReadsTheHeadersAndPaysNothingForPreflights(t *testing.T) {
@@ -67,7 +67,7 @@ func TestAPageOnAnotherOriginReadsTheHeadersAndPaysNothingForPreflights(t *testi
 	l, p := stillLimiter(), ratelimit.DefaultPolicy(authenticate)
 	p.Send, p.Anonymous = ratelimit.PerMinute(2), ratelimit.PerMinute(1)
 	enforcer := l.Enforce(p)
-	handler := withCORS(site.URL, l, enforcer, http.HandlerFunc(health))
+	handler := withCORS(site.URL, l, enforcer.Handler(http.HandlerFunc(health)))
 	var preflights atomic.Int64
 	api := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodOptions {

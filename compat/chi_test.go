@@ -9,15 +9,15 @@ import (
 )
 
 func chiApp(a *app) http.Handler {
-	enforcer, logger := a.enforcer, middleware.RequestLogger(chiLog(a.logged))
+	limit, logger := a.enforcer.Handler, middleware.RequestLogger(chiLog(a.logged))
 
 	r := chi.NewRouter()
 	r.Use(logger)
-	r.Get("/healthz", health)
 	api := chi.NewRouter()
-	api.Use(enforcer.Handler)
+	api.Use(limit)
 	r.Mount("/api", api)
 
+	r.Get("/healthz", health)
 	for path, h := range a.plainRoutes() {
 		api.Get(path, h)
 	}

@@ -19,7 +19,7 @@ func forEcho4(limit func(http.Handler) http.Handler) echo.MiddlewareFunc {
 					c.Error(err) // now, while the limiter can see the status
 				}
 				if c.Response().Status != outer.Status {
-					err = nil // the limiter answered instead, and a logger would take the error's status
+					err = nil // the limiter sent a 429 instead, so keep the logger from logging the error's status
 				}
 			})).ServeHTTP(outer, c.Request())
 			return err
@@ -28,7 +28,7 @@ func forEcho4(limit func(http.Handler) http.Handler) echo.MiddlewareFunc {
 }
 
 func echo4App(a *app) http.Handler {
-	l, enforcer, exports := a.limiter, a.enforcer, a.exports
+	l, limit, exports := a.limiter, a.enforcer.Handler, a.exports
 	logger := middleware.RequestLoggerWithConfig(middleware.RequestLoggerConfig{
 		LogStatus: true,
 		LogError:  true,
@@ -40,7 +40,7 @@ func echo4App(a *app) http.Handler {
 
 	e := echo.New()
 	e.Use(logger)
-	api := e.Group("/api", forEcho4(enforcer.Handler))
+	api := e.Group("/api", forEcho4(limit))
 
 	e.GET("/healthz", echo.WrapHandler(http.HandlerFunc(health)))
 	api.GET("/caller", func(c echo.Context) error { return c.String(http.StatusOK, callerKey(c.Request())) })

@@ -11,7 +11,7 @@ func forEcho(limit func(http.Handler) http.Handler) echo.MiddlewareFunc {
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c *echo.Context) (err error) {
 			outer := c.Response()
-			defer c.SetResponse(outer) // for the logger
+			defer c.SetResponse(outer) // restore it for the logger
 			limit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				c.SetRequest(r)
 				c.SetResponse(echo.NewResponse(w, c.Logger()))
@@ -25,7 +25,7 @@ func forEcho(limit func(http.Handler) http.Handler) echo.MiddlewareFunc {
 }
 
 func echo5App(a *app) http.Handler {
-	l, enforcer, exports := a.limiter, a.enforcer, a.exports
+	l, limit, exports := a.limiter, a.enforcer.Handler, a.exports
 	logger := middleware.RequestLoggerWithConfig(middleware.RequestLoggerConfig{
 		LogStatus: true,
 		LogValuesFunc: func(_ *echo.Context, v middleware.RequestLoggerValues) error {
@@ -36,7 +36,7 @@ func echo5App(a *app) http.Handler {
 
 	e := echo.New()
 	e.Use(logger)
-	api := e.Group("/api", forEcho(enforcer.Handler))
+	api := e.Group("/api", forEcho(limit))
 
 	e.GET("/healthz", echo.WrapHandler(http.HandlerFunc(health)))
 	api.GET("/caller", func(c *echo.Context) error { return c.String(http.StatusOK, callerKey(c.Request())) })

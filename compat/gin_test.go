@@ -15,7 +15,7 @@ func forGin(limit func(http.Handler) http.Handler) gin.HandlerFunc {
 			c.Writer, c.Request, admitted = ginWriter{outer, w}, r, true
 			c.Next()
 			if !outer.Written() {
-				w.WriteHeader(outer.Status()) // gin has only noted it so far
+				w.WriteHeader(outer.Status()) // gin has recorded the status, but not sent it
 			}
 		})).ServeHTTP(outer, c.Request)
 		if !admitted {
@@ -43,7 +43,7 @@ func (w ginWriter) Unwrap() http.ResponseWriter       { return w.limited }
 
 func ginApp(a *app) http.Handler {
 	gin.SetMode(gin.TestMode)
-	l, enforcer, exports := a.limiter, a.enforcer, a.exports
+	l, limit, exports := a.limiter, a.enforcer.Handler, a.exports
 	logger := gin.LoggerWithConfig(gin.LoggerConfig{Output: io.Discard, Formatter: func(p gin.LogFormatterParams) string {
 		a.logged <- logLine{status: p.StatusCode}
 		return ""
@@ -51,7 +51,7 @@ func ginApp(a *app) http.Handler {
 
 	g := gin.New()
 	g.Use(logger)
-	api := g.Group("/api", forGin(enforcer.Handler))
+	api := g.Group("/api", forGin(limit))
 
 	g.GET("/healthz", gin.WrapF(health))
 	api.GET("/caller", func(c *gin.Context) { c.String(http.StatusOK, callerKey(c.Request)) })

@@ -3,6 +3,11 @@ package compat
 import (
 	"io"
 	"net/http"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit"
 )
 
 // These handlers serve both http.ServeMux and chi.
@@ -24,6 +29,26 @@ func (a *app) plainRoutes() map[string]http.HandlerFunc {
 		"/socket":      echoSocket,
 		"/events":      a.events.ServeHTTP,
 	}
+}
+
+// limitAPI limits each client address on the routes under /api/, and leaves the health check unlimited.
+func limitAPI(l *ratelimit.Limiter, api, health http.Handler) http.Handler {
+	perIP := l.Bucket("ip", ratelimit.PerMinute(600))
+	limit := l.Middleware(perIP.By(l.ClientIP))
+
+	mux := http.NewServeMux()
+	mux.Handle("GET /healthz", health)
+	mux.Handle("/api/", limit(api))
+	return mux
+}
+
+func TestTheFirstRecipeLimitsOnlyTheAPI(t *testing.T) {
+	h := limitAPI(stillLimiter(), http.HandlerFunc(health), http.HandlerFunc(health))
+	for range 600 {
+		require.HTTPSuccess(t, h.ServeHTTP, http.MethodGet, "/api/items", nil)
+	}
+	require.HTTPStatusCode(t, h.ServeHTTP, http.MethodGet, "/api/items", nil, http.StatusTooManyRequests)
+	require.HTTPSuccess(t, h.ServeHTTP, http.MethodGet, "/healthz", nil)
 }
 
 func muxApp(a *app) http.Handler {
