@@ -37,6 +37,8 @@ require (
 	modernc.org/sqlite v1.63.0
 )
 
+require golang.org/x/time v0.16.0 // indirect
+
 require (
 	github.com/dustin/go-humanize v1.1.0 // indirect
 	github.com/google/uuid v1.6.0 // indirect
