@@ -2,21 +2,15 @@ package ratelimit_test
 
 import (
 	"io/fs"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
-	"time"
 
-	"github.com/benbjohnson/clock"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/ratelimit/ratelimit"
 )
 
 // files returns the repository's files that have an extension, by path.
@@ -45,7 +39,7 @@ func TestEveryGoSnippetInTheDocsIsCompiled(t *testing.T) {
 		code.WriteString("\n" + indentation.ReplaceAllString(text, ""))
 	}
 	if _, err := os.Stat("compat"); err != nil {
-		t.Skip("a module's download leaves out compat/, which has the routers' snippets")
+		t.Skip("a module's download leaves out the other modules, which have most of the snippets")
 	}
 	snippets := 0
 	for page, text := range files(t, ".md") {
@@ -59,49 +53,33 @@ func TestEveryGoSnippetInTheDocsIsCompiled(t *testing.T) {
 	assert.Greater(t, snippets, 20)
 }
 
-func TestEveryLinkInTheDocsLeadsToAFile(t *testing.T) {
-	for page, text := range files(t, ".md") {
-		for _, m := range regexp.MustCompile(`\]\(([\w-]*[./][\w./-]*|LICENSE)[#)]`).FindAllStringSubmatch(text, -1) {
-			_, err := os.Stat(filepath.Join(filepath.Dir(page), m[1]))
-			require.NoError(t, err, page)
+var (
+	notInAnchors = regexp.MustCompile(`[^\w -]`)
+	fenced       = regexp.MustCompile("(?s)```.*?```")
+)
+
+// anchors returns what may follow the # in a link to a page.
+func anchors(page string) (all []string) {
+	for _, m := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(page, -1) {
+		all = append(all, strings.ReplaceAll(notInAnchors.ReplaceAllString(strings.ToLower(m[1]), ""), " ", "-"))
+	}
+	return all
+}
+
+func TestEveryLinkInTheDocsLeadsToAFileOrAHeading(t *testing.T) {
+	if _, err := os.Stat("examples"); err != nil {
+		t.Skip("a module's download leaves out the other modules, which the docs link to")
+	}
+	pages := files(t, ".md")
+	for page, text := range pages {
+		for _, m := range regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`).FindAllStringSubmatch(fenced.ReplaceAllString(text, ""), -1) {
+			target := page
+			if m[1] != "" {
+				target = filepath.Join(filepath.Dir(page), m[1])
+			}
+			if _, err := os.Stat(target); err != nil || m[2] != "" && !slices.Contains(anchors(pages[target]), m[2]) {
+				t.Errorf("%s has a link that leads nowhere: %s", page, m[0])
+			}
 		}
 	}
-}
-
-// The tests below are the snippets of docs/testing.md.
-
-func newHandler(opts ...ratelimit.Option) http.Handler {
-	return ratelimit.PerIP(ratelimit.PerMinute(2), opts...)(http.NotFoundHandler())
-}
-
-func TestTheThirdCallIsRefused(t *testing.T) {
-	mock := clock.NewMock()
-	h := newHandler(ratelimit.WithClock(mock))
-	call := func() *httptest.ResponseRecorder {
-		w := httptest.NewRecorder()
-		h.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/", nil))
-		return w
-	}
-
-	call()
-	call()
-	w := call()
-	assert.Equal(t, http.StatusTooManyRequests, w.Code)
-	assert.Equal(t, "30", w.Header().Get("Retry-After"))
-
-	mock.Add(30 * time.Second)
-	assert.NotEqual(t, http.StatusTooManyRequests, call().Code)
-}
-
-func TestTheSecondJobWaitsAnHour(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		l := ratelimit.New()
-		job := l.Bucket("jobs", ratelimit.PerHour(1)).For().HoldUpTo(ratelimit.Forever)
-		start := time.Now()
-		for range 2 {
-			_, err := l.Take(t.Context(), job)
-			require.NoError(t, err)
-		}
-		assert.Equal(t, time.Hour, time.Since(start))
-	})
 }

@@ -34,27 +34,40 @@ func verifiedKeyID(*http.Request) string { return "key-1" }
 func planOf(*http.Request) string        { return "free" }
 
 func ExamplePerIP() {
-	h := ratelimit.PerIP(ratelimit.PerHour(1))(ok)
+	var handler http.Handler = ok
+	handler = ratelimit.PerIP(ratelimit.PerMinute(100))(handler)
 
-	show(h, request("GET /", ""))
-	show(h, request("GET /", ""), "Retry-After")
-	// Output:
-	// 200
-	// 429 3600
+	show(handler, request("GET /", ""), "RateLimit-Limit", "RateLimit-Remaining")
+	// Output: 200 100 99
 }
 
 func ExampleLimiter_Middleware() {
 	mux := ok
 	l := ratelimit.New()
-	ip := l.Bucket("ip", ratelimit.PerMinute(6000))
-	send := l.Bucket("send", ratelimit.PerSecond(50).WithBurst(100))
-	h := l.Middleware(ip.By(l.ClientIP), send.By(verifiedKeyID).On("POST /send"))(mux)
+	requests := l.Bucket("requests", ratelimit.PerMinute(100))
+	uploads := l.Bucket("uploads", ratelimit.PerMinute(10))
+	h := l.Middleware(requests.By(l.ClientIP), uploads.By(l.ClientIP).On("POST /upload"))(mux)
 
-	show(h, request("POST /send", ""), "RateLimit-Remaining", "RateLimit-Policy")
+	show(h, request("POST /upload", ""), "RateLimit-Remaining", "RateLimit-Policy")
 	show(h, request("GET /", ""), "RateLimit-Policy")
 	// Output:
-	// 200 99 6000;w=60;burst=6000;name="ip", 50;w=1;burst=100;name="send"
-	// 200 6000;w=60;burst=6000;name="ip"
+	// 200 9 100;w=60;burst=100;name="requests", 10;w=60;burst=10;name="uploads"
+	// 200 100;w=60;burst=100;name="requests"
+}
+
+// A rule applies to every spelling of a path that some router might serve as that route.
+func ExampleRule_On() {
+	l := ratelimit.New(stopped())
+	exports := l.Bucket("exports", ratelimit.PerHour(10))
+	h := l.Middleware(exports.By(verifiedKeyID).On("POST /export"))(ok)
+
+	for _, line := range []string{"POST /export", "POST /Export/", "GET /export"} {
+		show(h, request(line, ""), "RateLimit-Remaining")
+	}
+	// Output:
+	// 200 9
+	// 200 8
+	// 200
 }
 
 // A rule may pick the cost, and the limit of the caller's plan.
@@ -168,57 +181,6 @@ func ExampleLimiter_CountAttempts() {
 	// 303
 }
 
-// The upstream checks the password, and answers 303 if it is right.
-func ExampleSucceeded_reverseProxy() {
-	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.FormValue("user") == "ann" && r.FormValue("password") == "right" {
-			w.WriteHeader(http.StatusSeeOther)
-		}
-	}))
-	defer upstream.Close()
-	target, _ := url.Parse(upstream.URL)
-	l := ratelimit.New()
-	addresses, accounts := l.Bucket("addresses", ratelimit.PerHour(20)), l.Bucket("accounts", ratelimit.PerHour(2))
-
-	proxy := httputil.NewSingleHostReverseProxy(target)
-	proxy.ModifyResponse = func(resp *http.Response) error {
-		if resp.StatusCode == http.StatusSeeOther { // what your upstream answers to a right password, and to nothing else
-			ratelimit.Succeeded(resp.Request.Context())
-		}
-		return nil
-	}
-	login := l.CountAttempts(addresses.By(l.ClientIP))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		user, password := readLogin(r)
-		user = strings.ToLower(strings.TrimSpace(user))
-		if !l.Admit(w, r, accounts.For(user)) {
-			return
-		}
-		// Send on just what was counted, so that the upstream cannot read another name.
-		form := url.Values{"user": {user}, "password": {password}}.Encode()
-		r = r.Clone(r.Context())
-		r.URL.RawQuery, r.Body, r.ContentLength = "", io.NopCloser(strings.NewReader(form)), int64(len(form))
-		r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
-		proxy.ServeHTTP(w, r)
-	}))
-
-	const form = "Content-Type: application/x-www-form-urlencoded"
-	for range 3 {
-		show(login, request("POST /login", `{"user":"ann","password":"right"}`, "Content-Type: application/json"))
-	}
-	show(login, request("POST /login?user=ann", "user=other&password=right", form))
-	for range 3 {
-		show(login, request("POST /login", "user=ann&password=wrong", form))
-	}
-	// Output:
-	// 303
-	// 303
-	// 303
-	// 200
-	// 200
-	// 200
-	// 429
-}
-
 func ExampleOmitHeaders() {
 	h := ratelimit.PerIP(ratelimit.PerMinute(100))(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Cache-Control", "public, max-age=300")
@@ -256,49 +218,24 @@ func ExampleLimiter_CountUnauthorized() {
 	}
 	verifiedKeyID := func(r *http.Request) string { return r.Context().Value(keyID{}).(string) }
 
-	l, mux := ratelimit.New(), ok
-	anonymous := l.Bucket("anonymous", ratelimit.PerHour(1))
+	l, mux := ratelimit.New(stopped()), ok
+	anonymous := l.Bucket("anonymous", ratelimit.PerMinute(120))
 	ip := l.Bucket("ip", ratelimit.PerMinute(6000), ratelimit.CountRefused())
 	key := l.Bucket("key", ratelimit.PerSecond(50))
 
 	h := l.Middleware(ip.By(l.ClientIP), key.By(verifiedKeyID))(mux)
 	h = l.CountUnauthorized(anonymous.By(l.ClientIP))(authenticate(h))
 
-	show(h, request("GET /", ""))
+	for range 119 {
+		h.ServeHTTP(httptest.NewRecorder(), request("GET /", ""))
+	}
+	show(h, request("GET /", "")) // the 120th with no API key
 	show(h, request("GET /", ""))
 	show(h, request("GET /", "", "Authorization: Bearer secret"), "RateLimit-Remaining")
 	// Output:
 	// 401
 	// 429
 	// 200 49
-}
-
-// A gateway meters the tokens that its upstream reports in each response.
-func ExampleLimiter_Charge() {
-	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Tokens-Used", "6000")
-	}))
-	defer upstream.Close()
-	target, _ := url.Parse(upstream.URL)
-
-	l := ratelimit.New(stopped())
-	tokens := l.Bucket("tokens", ratelimit.PerMinute(10_000))
-	proxy := httputil.NewSingleHostReverseProxy(target)
-	proxy.ModifyResponse = func(resp *http.Response) error {
-		r := resp.Request // has the context of the client's request
-		used, _ := strconv.Atoi(resp.Header.Get("Tokens-Used"))
-		// The middleware has drawn the first token.
-		return l.Charge(r.Context(), tokens.For(verifiedKeyID(r)).Cost(max(used-1, 0)))
-	}
-	h := l.Middleware(tokens.By(verifiedKeyID))(proxy)
-
-	for range 3 {
-		show(h, request("POST /", ""), "Retry-After")
-	}
-	// Output:
-	// 200
-	// 200
-	// 429 13
 }
 
 // A meteredBody charges the bytes that were read from it when it is closed.
@@ -360,17 +297,16 @@ func ExampleWithTrustedProxies() {
 }
 
 func ExampleWithExemptRoutes() {
-	limited := ratelimit.PerIP(ratelimit.PerHour(1),
+	limited := ratelimit.PerIP(ratelimit.PerMinute(100),
 		ratelimit.WithExemptRoutes("GET /healthz", "/static/"),
 		ratelimit.WithExemptAddresses(netip.MustParsePrefix("198.51.100.0/24")),
 	)
 
-	for _, line := range []string{"GET /", "GET /", "GET /healthz"} {
-		show(limited(ok), request(line, ""))
+	for _, line := range []string{"GET /", "GET /healthz"} {
+		show(limited(ok), request(line, ""), "RateLimit-Remaining")
 	}
 	// Output:
-	// 200
-	// 429
+	// 200 99
 	// 200
 }
 

@@ -4,22 +4,12 @@ import (
 	"context"
 	"fmt"
 	"log"
-	"net/http"
-	"strings"
 	"time"
 
 	"github.com/benbjohnson/clock"
 
 	"github.com/ratelimit/ratelimit"
 )
-
-// A tenant stands in for a customer's row in a database.
-type tenant struct {
-	ID                          string
-	PerSecond, PerDay, PerMonth int
-	Since                       time.Time
-	Zone                        *time.Location
-}
 
 func zone(name string) *time.Location {
 	loc, err := time.LoadLocation(name)
@@ -36,58 +26,64 @@ func at(t time.Time) ratelimit.Option {
 	return ratelimit.WithClock(mock)
 }
 
-// Each tenant's plan comes from its row, so an upgrade keeps what it has used.
-func ExampleDraw_Under() {
-	acme := tenant{"acme", 10, 1000, 10_000, time.Date(2027, 1, 31, 14, 30, 0, 0, time.UTC), zone("America/New_York")}
-	tenantOf := func(*http.Request) tenant { return acme }
-	l, mux := ratelimit.New(at(time.Date(2027, 2, 10, 12, 0, 0, 0, time.UTC))), ok
-
-	second := l.Bucket("second", ratelimit.PerSecond(10))
-	day := l.Bucket("day", ratelimit.PerDay(1000).In(time.UTC))
+func ExamplePerMonth() {
+	l := ratelimit.New(at(time.Date(2027, 2, 27, 0, 0, 0, 0, time.UTC)))
 	month := l.Bucket("month", ratelimit.PerMonth(10_000))
-	planOf := func(t tenant, cost int) []ratelimit.Draw {
-		return []ratelimit.Draw{
-			second.For(t.ID).Under(ratelimit.PerSecond(t.PerSecond)),
-			day.For(t.ID).Cost(cost).Under(ratelimit.PerDay(t.PerDay).In(t.Zone)),
-			month.For(t.ID).Cost(cost).Under(ratelimit.PerMonth(t.PerMonth).From(t.Since).In(t.Zone)),
-		}
-	}
-	export := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if l.Admit(w, r, planOf(tenantOf(r), 25)...) {
-			mux.ServeHTTP(w, r)
-		}
-	})
 
-	show(export, request("GET /export", ""))
-	acme.PerMonth = 50_000
-	d, err := l.Peek(context.Background(), planOf(acme, 1)...)
-	if err != nil {
-		log.Fatal(err)
-	}
-	for _, q := range d.Quotas() {
-		fmt.Println(q.Limit, q.Used, q.Reset)
-	}
+	d, _ := l.Take(ctx, month.For("acme"))
+	fmt.Println(d.Remaining, d.Reset) // until 1 March
+	// Output: 9999 48h0m0s
+}
+
+// A subscription that began on 31 January renews on 28 February.
+func ExampleLimit_From() {
+	since := time.Date(2027, 1, 31, 14, 30, 0, 0, time.UTC)
+	l := ratelimit.New(at(time.Date(2027, 2, 28, 12, 0, 0, 0, time.UTC)))
+	month := l.Bucket("month", ratelimit.PerMonth(10_000).From(since))
+
+	d, _ := l.Take(ctx, month.For("acme"))
+	fmt.Println(d.Reset)
+	// Output: 2h30m0s
+}
+
+// In Berlin the clocks go forward on 28 March 2027, so that day has 23 hours.
+func ExampleLimit_In() {
+	berlin := zone("Europe/Berlin")
+	l := ratelimit.New(at(time.Date(2027, 3, 28, 0, 0, 0, 0, berlin)))
+	day := l.Bucket("day", ratelimit.PerDay(1000).In(berlin))
+
+	d, _ := l.Take(ctx, day.For("acme"))
+	fmt.Println(d.Reset)
+	// Output: 23h0m0s
+}
+
+// Each draw passes the customer's plan. After an upgrade, what they have used stays used.
+func ExampleDraw_Under() {
+	l := ratelimit.New(stopped())
+	month := l.Bucket("month", ratelimit.PerMonth(1000))
+	basic, pro := ratelimit.PerMonth(10_000), ratelimit.PerMonth(50_000)
+
+	d, _ := l.Take(ctx, month.For("acme").Under(basic).Cost(9000))
+	fmt.Println(d.Remaining)
+	d, _ = l.Peek(ctx, month.For("acme").Under(pro))
+	fmt.Println(d.Remaining)
 	// Output:
-	// 200
-	// 10/s 1 100ms
-	// 1000/day in America/New_York 25 17h0m0s
-	// 50000/month from 2027-01-31T09:30:00-05:00 in America/New_York 25 434h30m0s
+	// 1000
+	// 41000
 }
 
 func ExampleWarnAt() {
-	warnings := make(chan string, 1)
 	l := ratelimit.New(ratelimit.WithObserver(func(e ratelimit.Event) {
 		if e.Kind == ratelimit.EventNearLimit {
-			go func() { warnings <- fmt.Sprint(e.Key()[0], " has used ", e.Quota().Used, " of ", e.Quota().Limit) }()
+			fmt.Println(e.Key()[0], "has used", e.Quota().Used, "of", e.Quota().Limit)
 		}
 	}))
-	month := l.Bucket("month", ratelimit.PerMonth(1000), ratelimit.WarnAt(0.8))
+	month := l.Bucket("month", ratelimit.PerMonth(10_000), ratelimit.WarnAt(0.8))
 
-	if err := l.Charge(context.Background(), month.For("acme").Cost(850)); err != nil {
+	if err := l.Charge(ctx, month.For("acme").Cost(8500)); err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(<-warnings)
-	// Output: acme has used 850 of 1000/month
+	// Output: acme has used 8500 of 10000/month
 }
 
 func ExampleLimit_SlidingWindow() {
@@ -101,46 +97,24 @@ func ExampleLimit_SlidingWindow() {
 	// Output: true true false true true
 }
 
+// Each time that the key runs out, it is locked out for twice as long.
 func ExampleLockout() {
-	passwordIsRight := func(_, password string) bool { return password == "right" }
+	mock := clock.NewMock()
+	l := ratelimit.New(ratelimit.WithClock(mock))
+	guesses := l.Bucket("guesses", ratelimit.Per(5, 15*time.Minute).SlidingWindow(), ratelimit.Lockout(15*time.Minute, 24*time.Hour))
 
-	l := ratelimit.New(stopped(), ratelimit.WithHeaders(ratelimit.HeadersNone))
-	addresses := l.Bucket("login-address", ratelimit.PerHour(100).WithBurst(20))
-	guesses := l.Bucket("login-guesses", ratelimit.Per(5, 15*time.Minute).SlidingWindow(),
-		ratelimit.Lockout(15*time.Minute, 24*time.Hour), ratelimit.ClearOnSuccess())
-	accounts := l.Bucket("login-account", ratelimit.PerHour(60).WithBurst(30), ratelimit.ClearOnSuccess())
-
-	login := l.CountAttempts(addresses.By(l.ClientIP))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		user, password := readLogin(r)
-		user = strings.ToLower(strings.TrimSpace(user)) // the name that you look up
-		if !l.Admit(w, r, guesses.For(user, l.ClientIP(r)), accounts.For(user)) {
-			return
+	for range 3 {
+		var d ratelimit.Decision
+		for range 6 {
+			d, _ = l.Take(ctx, guesses.For("ann", "203.0.113.7"))
 		}
-		if !passwordIsRight(user, password) {
-			fmt.Fprintln(w, "Wrong name or password.")
-			return
-		}
-		ratelimit.Succeeded(r.Context())
-		http.Redirect(w, r, "/home", http.StatusSeeOther)
-	}))
-
-	try := func(addr, password string) {
-		r := request("POST /login", "user=ann&password="+password, "Content-Type: application/x-www-form-urlencoded")
-		r.RemoteAddr = addr
-		show(login, r, "Retry-After")
+		fmt.Println(d.Allowed, d.RetryAfter)
+		mock.Add(d.RetryAfter)
 	}
-	for range 6 {
-		try("203.0.113.7:1", "wrong")
-	}
-	try("198.51.100.1:1", "right")
 	// Output:
-	// 200
-	// 200
-	// 200
-	// 200
-	// 200
-	// 429 900
-	// 303
+	// false 15m0s
+	// false 30m0s
+	// false 1h0m0s
 }
 
 func ExampleAtOnce() {
@@ -164,7 +138,7 @@ func ExampleLimiter_Release() {
 		if err != nil || !d.Allowed {
 			return
 		}
-		defer func() { _ = l.Release(ctx, d) }() // a place that the store does not hear of is free within 30 s
+		defer func() { _ = l.Release(ctx, d) }() // if this fails, a store frees the place within 30 s
 		fmt.Println("exporting for", id)
 	}
 

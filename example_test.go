@@ -46,10 +46,25 @@ func ExampleParseLimit() {
 	// 100
 }
 
+// A key starts with its whole burst of 10 tokens, and this call takes 3.
+func Example() {
+	l := ratelimit.New()
+	api := l.Bucket("api", ratelimit.PerMinute(60).WithBurst(10))
+	d, err := l.Take(ctx, api.For("acme").Cost(3))
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(d.Allowed, d.Remaining, d.Reset)
+	// Output: true 7 3s
+}
+
 func ExampleBucket_Allow() {
-	resets := ratelimit.New().Bucket("password-reset", ratelimit.PerHour(2))
-	fmt.Println(resets.Allow("user-1"), resets.Allow("user-1"), resets.Allow("user-1"), resets.Allow("user-2"))
-	// Output: true true false true
+	l := ratelimit.New()
+	resets := l.Bucket("password-reset", ratelimit.PerHour(3))
+	if resets.Allow("ann@example.com") {
+		fmt.Println("sending a link to Ann")
+	}
+	// Output: sending a link to Ann
 }
 
 func ExampleLimiter_Take() {
@@ -86,9 +101,9 @@ func ExampleWithClock() {
 	mock := clock.NewMock()
 	b := ratelimit.New(ratelimit.WithClock(mock)).Bucket("send", ratelimit.PerMinute(1))
 
-	fmt.Println(b.Allow("key-1"), b.Allow("key-1"))
+	fmt.Println(b.Allow("key-1"), b.Allow("key-1")) // true false
 	mock.Add(time.Minute)
-	fmt.Println(b.Allow("key-1"))
+	fmt.Println(b.Allow("key-1")) // true
 	// Output:
 	// true false
 	// true
@@ -108,6 +123,70 @@ func ExampleLimiter_Wait() {
 	// job 0
 	// job 1
 	// job 2
+}
+
+// The second call waits for its token instead of being refused.
+func ExampleDraw_HoldUpTo() {
+	l := ratelimit.New()
+	api := l.Bucket("api", ratelimit.PerSecond(100).WithBurst(1))
+
+	for range 2 {
+		d, err := l.Take(ctx, api.For("acme").HoldUpTo(time.Second))
+		fmt.Println(d.Allowed, err)
+	}
+	// Output:
+	// true <nil>
+	// true <nil>
+}
+
+// With 20 of 100 tokens left, a prefetch is refused and an ordinary call is not.
+func ExampleDraw_ShedBelow() {
+	l := ratelimit.New(stopped())
+	api := l.Bucket("api", ratelimit.PerMinute(100))
+	_, _ = l.Take(ctx, api.For("acme").Cost(80))
+
+	prefetch, _ := l.Take(ctx, api.For("acme").ShedBelow(0.20))
+	ordinary, _ := l.Take(ctx, api.For("acme"))
+	fmt.Println(prefetch.Allowed, prefetch.Reason, ordinary.Allowed)
+	// Output: false shed true
+}
+
+func ExampleLimiter_Peek() {
+	l := ratelimit.New()
+	api := l.Bucket("api", ratelimit.PerMinute(100))
+
+	for range 2 {
+		d, _ := l.Peek(ctx, api.For("acme").Cost(60))
+		fmt.Println(d.Allowed, d.Remaining)
+	}
+	// Output:
+	// true 100
+	// true 100
+}
+
+// A charge above the burst leaves the key in debt, and its next call must wait until that is paid.
+func ExampleLimiter_Charge() {
+	l := ratelimit.New(stopped())
+	kilobytes := l.Bucket("kilobytes", ratelimit.PerSecond(1000))
+
+	if err := l.Charge(ctx, kilobytes.For("acme").Cost(5999)); err != nil {
+		log.Fatal(err)
+	}
+	d, _ := l.Take(ctx, kilobytes.For("acme"))
+	fmt.Println(d.Allowed, d.RetryAfter)
+	// Output: false 5s
+}
+
+func ExampleWithObserver() {
+	l := ratelimit.New(ratelimit.WithObserver(func(e ratelimit.Event) { fmt.Println(e.Kind, e.Bucket.Name()) }))
+	api := l.Bucket("api", ratelimit.PerMinute(100))
+
+	_, _ = l.Take(ctx, api.For("acme"))
+	_, _ = l.Take(ctx, api.For("acme").Cost(500))
+	// Output:
+	// declared api
+	// admitted api
+	// refused api
 }
 
 func ExampleLimiter_TakeBatch() {

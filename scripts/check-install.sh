@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Checks the library as a new user meets it. It builds and vets for other systems.
-# The README's first program builds and limits in a fresh module, through a replace
+# The README's program builds and limits in a fresh module, through a replace
 # and from a local git URL, and compiles nothing else but the standard library and
 # golang.org/x. Each other module that users import builds in both ways too. The script
 # needs go, git and curl.
@@ -37,19 +37,23 @@ free_addr() {
 	go run "$tmp/addr.go"
 }
 
-# new_module makes and enters a module that holds the README's first program.
+# readme_block prints the README's first code block whose first line matches a pattern.
+readme_block() {
+	awk -v first="$1" '{ sub(/\r$/, "") } found && /^```/ { exit } fence && $0 ~ first { found = 1 } found { print } { fence = /^```/ }' "$root/README.md"
+}
+
+# new_module makes and enters a module that holds the README's program.
 new_module() {
 	mkdir "$tmp/$1"
 	cd "$tmp/$1"
-	awk '{ sub(/\r$/, "") } inside && /^```/ { exit } inside { print } /^```go$/ { inside = 1 }' "$root/README.md" >main.go
-	grep -q '^package main$' main.go || fail "the first go block of README.md is not a package main"
-	grep -qF '"127.0.0.1:8080"' main.go || fail "the README's first program does not listen on 127.0.0.1:8080"
+	readme_block '^package main$' >main.go
+	grep -qF '"127.0.0.1:8080"' main.go || fail "the README has no program that listens on 127.0.0.1:8080"
 	go mod init example.com/hello 2>/dev/null
 }
 
-# check_program builds the program here, and calls it until it refuses.
+# check_program builds the program here, compares its headers with the README's, and calls it until it refuses.
 check_program() {
-	local foreign addr statuses
+	local foreign addr send no_time statuses
 	foreign=$(go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}}{{end}}{{end}}' . |
 		awk -v own="$module" '$0 != own && !/^golang\.org\/x\// && !seen[$0]++')
 	[ -z "$foreign" ] || fail "the root package compiles other modules: $foreign"
@@ -59,10 +63,11 @@ check_program() {
 	go build -o hello .
 	./hello 2>log &
 	server=$!
-	statuses=$(curl -q --silent --noproxy '*' --retry 10 --retry-connrefused --output /dev/null --write-out '%{http_code}' "http://$addr/") ||
-		fail "the program does not answer: $(cat log)"
-	[ "$statuses" = 200 ] || fail "the first request got $statuses, not 200"
-	statuses=$(curl -q --silent --noproxy '*' --output /dev/null --write-out '%{http_code}\n' "http://$addr/?[1-300]")
+	send=(curl -q --silent --noproxy '*' --request POST --header 'Authorization: Bearer demo-secret' --output /dev/null)
+	"${send[@]}" --retry 10 --retry-connrefused --dump-header headers "http://$addr/send/all" || fail "the program does not answer: $(cat log)"
+	no_time='s/\r$//; s/^\(X-Ratelimit-Reset:\).*/\1/'
+	diff <(readme_block '^Ratelimit-' | sed "$no_time") <(grep Ratelimit- headers | sed "$no_time") || fail "the headers are not those in the README"
+	statuses=$("${send[@]}" --write-out '%{http_code}\n' "http://$addr/send/all?[1-300]")
 	grep -qx 429 <<<"$statuses" || fail "none of 300 requests got a 429"
 	kill "$server"
 	wait "$server" 2>/dev/null || true
@@ -98,12 +103,11 @@ others=$(awk '/^(require |\t)[a-z]/ { print $1 == "require" ? $2 : $1 }' go.mod 
 [ -z "$others" ] || fail "the root's go.mod requires more than golang.org/x and the test libraries: $others"
 
 new_module replace
-go mod edit -require "$module@v0.0.0" -replace "$module=$root"
+go mod edit -replace "$module=$root"
 go mod tidy
 check_program "through a replace"
 for name in "${integrations[@]}"; do
-	check_integration "$name" replace go mod edit -replace "$module=$root" \
-		-require "$module/$name@v0.0.0" -replace "$module/$name=$root/$name"
+	check_integration "$name" replace go mod edit -replace "$module=$root" -replace "$module/$name=$root/$name"
 done
 
 # The repository is this one with the working tree as one more commit, so uncommitted
