@@ -70,7 +70,7 @@ func (l *Limiter) CountAttempts(rules ...Rule) func(http.Handler) http.Handler {
 			var room [8]Draw
 			var d Decision
 			draws := l.drawsOf(r, rules, room[:0])
-			if err := l.decideFor(res, r, draws, &d); !d.Allowed {
+			if err := l.decideRequest(res, r, draws, &d); !d.Allowed {
 				l.answer(w, r, res.Report, &d, err)
 				return
 			}

@@ -84,7 +84,7 @@ func (b *Bucket) prepareIn(limit *bucketLimit, c *rule.Calendar, spec Limit) err
 		if err != nil {
 			return err
 		}
-		limit.Rate, limit.headers = p.limit.Shared().On(c), p.limit.headers
+		limit.Rate, limit.headers = p.limit.WithoutCalendar().On(c), p.limit.headers
 	} else {
 		limit.Rate, limit.headers = spec.rate(l.resolution()), newHeaders(l.style, b.Name(), spec)
 		if spec.is(calendar) {

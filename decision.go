@@ -106,7 +106,7 @@ func (d *Decision) summarize(steps []engine.Step, held int64) {
 	for i := range steps {
 		s, e := &steps[i], &entries[i]
 		e.limit, e.hash = s.Limit, s.Hash
-		if e.Read(&s.Level, s.Taken); s.Outcome != engine.Charged || e.Used+s.Cost+s.Keep > s.Limit.Burst || s.Ahead > 0 || s.Origin != engine.Home || s.InFlight() || s.Lock != nil {
+		if e.Read(&s.Level, s.Taken); s.Outcome != engine.Charged || e.Used+s.Cost+s.Keep > s.Limit.Burst || s.Ahead > 0 || s.Origin != engine.Home || s.InFlight() || s.Penalty != nil {
 			d.noteUnusual(s, e, i)
 		}
 	}
@@ -126,7 +126,7 @@ func (d *Decision) summarize(steps []engine.Step, held int64) {
 // noteUnusual does the part of summarize that most steps do not need. Step i needs it if it was not
 // charged, was decided in an outage, has places or a lockout, or has left too few tokens for a repeat.
 func (d *Decision) noteUnusual(s *engine.Step, e *entry, i int) {
-	if s.Ahead > 0 || s.Lock != nil || s.InFlight() {
+	if s.Ahead > 0 || s.Penalty != nil || s.InFlight() {
 		e.Figures = s.Figures()
 	}
 	if s.Origin != engine.Home {

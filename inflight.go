@@ -69,9 +69,9 @@ func claimPlaces(steps []engine.Step, flags callFlags) error {
 	return nil
 }
 
-// decideFor is decide for a request. It has the places of the call freed when the handler
+// decideRequest is decide for a request. It has the places of the call freed when the handler
 // that was given w returns, or else when the request's context ends.
-func (l *Limiter) decideFor(w http.ResponseWriter, r *http.Request, draws []Draw, d *Decision) error {
+func (l *Limiter) decideRequest(w http.ResponseWriter, r *http.Request, draws []Draw, d *Decision) error {
 	ctx := r.Context()
 	if !l.countsPlaces.Load() && l.stored.Load() == nil { // a stored override may be the first limit with places
 		_, err := l.decide(ctx, engine.Take, draws, d, canRelease)

@@ -38,10 +38,10 @@ type Limiter struct {
 	proxyWatch     proxyWatch
 
 	// Each of these keeps one kind of log line to once a minute.
-	authLog  throttle // authentication fails
-	faultLog throttle // a draw or a stored override is not valid
-	causeLog throttle // an outage has a new cause
-	debtLog  throttle // some of what was used in an outage will not be written back
+	authLog      throttle // authentication fails
+	faultLog     throttle // a draw or a stored override is not valid
+	causeLog     throttle // an outage has a new cause
+	writeBackLog throttle // some of what was used in an outage will not be written back
 }
 
 // An Option configures a [Limiter] as [New] makes it. An option that is given a value

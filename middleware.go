@@ -72,7 +72,7 @@ func (l *Limiter) Middleware(rules ...Rule) func(http.Handler) http.Handler {
 			defer res.Finish()
 			var room [8]Draw
 			var d Decision
-			err := l.decideFor(res, r, l.drawsOf(r, rules, room[:0]), &d)
+			err := l.decideRequest(res, r, l.drawsOf(r, rules, room[:0]), &d)
 			l.answer(w, r, res.Report, &d, err)
 			if d.Allowed {
 				next.ServeHTTP(wrapped, r)
@@ -117,7 +117,7 @@ func (l *Limiter) Decide(w http.ResponseWriter, r *http.Request, draws ...Draw) 
 		return d
 	}
 	report := response.ReportFor(w, &l.reporter)
-	err := l.decideFor(w, r, draws, &d)
+	err := l.decideRequest(w, r, draws, &d)
 	if a := l.attemptOf(r.Context()); a != nil && d.Allowed {
 		a.add(w, report, &d, draws)
 	} else {

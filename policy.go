@@ -237,7 +237,7 @@ func (e *Enforcer) admit(w http.ResponseWriter, r *http.Request, caller Caller) 
 	admits := func(r *http.Request, draws []Draw) bool {
 		var d Decision
 		if !exempt {
-			l.answer(w, r, report, &d, l.decideFor(w, r, draws, &d))
+			l.answer(w, r, report, &d, l.decideRequest(w, r, draws, &d))
 		}
 		return exempt || d.Allowed
 	}

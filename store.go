@@ -138,7 +138,7 @@ func WithFailClosed() Option { return func(s *settings) { s.failClosed = true } 
 func (l *Limiter) connectStore() {
 	if l.store != nil {
 		l.server = fleet.New(l.store, &l.engine, l.maxKeys, storeEvents{l})
-		l.engine.Shared = l.server
+		l.engine.Store = l.server
 		l.overrideBook()
 	}
 }
@@ -186,7 +186,7 @@ func (e storeEvents) Up() {
 func (e storeEvents) Forgot(bucket *engine.Bucket, keys int) {
 	b := e.l.Buckets()[bucket.Index]
 	e.l.notify(Event{Kind: EventForgotten, Bucket: b, Keys: keys})
-	if e.l.debtLog.due(e.l.engine.Clock.Now()) {
+	if e.l.writeBackLog.due(e.l.engine.Clock.Now()) {
 		e.l.Logger().Warn("ratelimit: too many keys were used during the outage, so the smallest uses will not be charged to the store", "bucket", b.Name())
 	}
 }

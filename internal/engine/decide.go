@@ -75,7 +75,7 @@ func (s *Step) check() bool {
 		return true
 	}
 	switch {
-	case s.Lock.Wait(s.Level.Now) > 0:
+	case s.Penalty.Wait(s.Level.Now) > 0:
 		s.Reason = LockedOut
 	case s.Wait <= s.Hold || s.Hold > 0 && s.InFlight(): // a place may come free at any time
 		return true
@@ -95,7 +95,7 @@ func (s *Step) charge(refused bool) {
 	switch {
 	case s.Reason != 0:
 		if b.Lockout != nil && s.Reason == Exhausted && s.Refuses() && s.Shares <= 1 {
-			s.Lock = b.Lockout.Breach(s.Lock, s.Level.Now)
+			s.Penalty = b.Lockout.Breach(s.Penalty, s.Level.Now)
 		}
 	case refused && (!b.CountRefused || s.Unreached || s.Wait > 0): // nothing is reserved for a call that will not wait
 	case s.Wait > 0 && (s.Wait > s.Horizon() || s.Ahead > 0) && !b.Shadow:
@@ -142,7 +142,7 @@ func (b *Backlog) Decide(op Op, step []Step) {
 		s.Level.Refund(s.timesShares(s.Cost), s.Receipt)
 	case Reset:
 		s.Level.Clear()
-		s.Lock = nil
+		s.Penalty = nil
 		s.takeForAllShares(&s.Level, s.Cost, 0)
 	default:
 		if *b != nil {

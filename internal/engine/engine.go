@@ -76,9 +76,9 @@ type SharedStore interface {
 
 // An Engine decides the calls of one limiter. Make one with [Engine.Init].
 type Engine struct {
-	Clock  timeline.Timeline
-	After  func(time.Duration) <-chan time.Time // the timer that goes with Clock
-	Shared SharedStore                          // nil for counts in memory
+	Clock timeline.Timeline
+	After func(time.Duration) <-chan time.Time // the timer that goes with Clock
+	Store SharedStore                          // nil for counts in memory
 
 	seed  maphash.Seed
 	locks table.Locks
@@ -110,7 +110,7 @@ type Bucket struct {
 // Declare makes b one of e's buckets. owner is told when b forgets keys or tidies its memory.
 func (e *Engine) Declare(b *Bucket, owner table.Owner) {
 	b.keys.Locks, b.keys.Owner, b.horizon = &e.locks, owner, math.MaxInt64
-	if e.Shared != nil {
+	if e.Store != nil {
 		b.horizon = Horizon
 	}
 	if b.Lockout != nil {
@@ -170,7 +170,7 @@ func (e *Engine) Run(ctx context.Context, op Op, steps []Step) (held int64, err 
 	if e.lines.queued.Load() > 0 {
 		e.lines.noteQueued(steps)
 	}
-	if e.Shared == nil {
+	if e.Store == nil {
 		e.InMemory(op, steps, e.Clock.Now())
 	} else if err := e.inStore(ctx, op, steps); err != nil {
 		return 0, err
@@ -198,7 +198,7 @@ func (e *Engine) inStore(ctx context.Context, op Op, steps []Step) error {
 	}
 	spare := spareSteps.Get().(*[]Step)
 	*spare = append((*spare)[:0], steps...)
-	err := e.Shared.Apply(ctx, op, *spare)
+	err := e.Store.Apply(ctx, op, *spare)
 	copy(steps, *spare)
 	clear(*spare)
 	spareSteps.Put(spare)

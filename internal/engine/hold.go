@@ -15,7 +15,7 @@ var errOvertaken = errors.New("overtaken")
 // up to date. If ctx ends first, the call gives back what it took.
 func (e *Engine) hold(ctx context.Context, op Op, steps []Step) (held int64, err error) {
 	arrived := steps[0].Level.Now.Timer()
-	if e.Shared != nil {
+	if e.Store != nil {
 		arrived = e.now() // the levels are on the store's clock
 	}
 	waiters, wake := make([]waiter, len(steps)), make(chan struct{}, 1)

@@ -60,7 +60,7 @@ func (s *Step) load(now *rule.Time) {
 		s.cursor = b.keys.Load(s.Hash, &s.Level, &s.Limit.Rate, now)
 	}
 	if b.penalties != nil {
-		s.Lock = b.Lockout.Penalty(b.penalties.Get(s.Hash), *now)
+		s.Penalty = b.Lockout.Penalty(b.penalties.Get(s.Hash), *now)
 	}
 }
 
@@ -70,8 +70,8 @@ func (s *Step) load(now *rule.Time) {
 func (s *Step) save(op Op) (upkeep bool) {
 	b, now := s.Limit.Bucket, &s.Level.Now
 	if b.penalties != nil {
-		if s.Lock.IsFresh() || op == Reset {
-			b.penalties.Put(s.Hash, b.Lockout.State(s.Lock), s.Lock == nil, now)
+		if s.Penalty.IsFresh() || op == Reset {
+			b.penalties.Put(s.Hash, b.Lockout.State(s.Penalty), s.Penalty == nil, now)
 		}
 		upkeep = b.penalties.NeedsUpkeep(now)
 	}
@@ -95,7 +95,7 @@ func (e *Engine) SaveCopy(op Op, s *Step, now rule.Time, ahead int64, replace bo
 	b, lock := s.Limit.Bucket, e.locks.Of(s.Hash)
 	e.locks.Lock(lock, &now)
 	if b.penalties != nil && op.NeedsPenalties() {
-		given := s.Lock.Shift(-ahead)
+		given := s.Penalty.Shift(-ahead)
 		if !replace {
 			given = given.Stricter(b.Lockout.Penalty(b.penalties.Get(s.Hash), now))
 		}

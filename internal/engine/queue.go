@@ -188,7 +188,7 @@ func nextQuestion(waiters []waiter, now int64) *question {
 // refused because other servers have taken the tokens that it waited for.
 func (e *Engine) ask(ctx context.Context, q *question) {
 	var err error
-	if e.Shared == nil {
+	if e.Store == nil {
 		e.InMemory(Each, q.steps, e.Clock.Now())
 	} else {
 		err = e.inStore(ctx, Each, q.steps)
@@ -230,7 +230,7 @@ func (e *Engine) ask(ctx context.Context, q *question) {
 			if q.queue.askAt = now + stays.Wait - stays.Horizon(); q.queue.askAt <= now {
 				q.queue.askAt = now + min(stays.Wait, askAgain)
 			}
-			if stays.InFlight() && e.Shared != nil {
+			if stays.InFlight() && e.Store != nil {
 				q.queue.askAt, q.queue.polls = now+firstPoll<<min(q.queue.polls, maxDoublings), q.queue.polls+1
 			}
 			q.queue.recount(stays.behindQueue())

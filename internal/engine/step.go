@@ -32,11 +32,11 @@ type Step struct {
 	Taken     int64  // the tokens that the step was charged, and may get back
 
 	// The key's state.
-	Level  rule.Level    // the key before the decision, and then after it
-	Lock   *rule.Penalty // its lockout and breaches, likewise; nil if it has none
-	Ahead  int64         // tokens that queued calls will take first
-	Lent   int64         // tokens that Level counts as used, but that servers have only borrowed
-	Shares int64         // if above 1, the number of servers that split the limit; see outageshare.go
+	Level   rule.Level    // the key before the decision, and then after it
+	Penalty *rule.Penalty // its lockout and breaches, likewise; nil if it has none
+	Ahead   int64         // tokens that queued calls will take first
+	Lent    int64         // tokens that Level counts as used, but that servers have only borrowed
+	Shares  int64         // if above 1, the number of servers that split the limit; see outageshare.go
 
 	cursor table.Cursor
 }
@@ -110,7 +110,7 @@ func (s *Step) Request() Step {
 // UntilRoom returns the time until the key has enough tokens for s and is not locked out. The cost
 // of s must be above 0.
 func (s *Step) UntilRoom() int64 {
-	if s.Shares > 1 || s.Lock != nil {
+	if s.Shares > 1 || s.Penalty != nil {
 		return s.untilRoomSlow()
 	}
 	return s.Level.Wait(s.Cost + s.Keep + s.Ahead - s.Lent)
@@ -118,9 +118,9 @@ func (s *Step) UntilRoom() int64 {
 
 func (s *Step) untilRoomSlow() int64 {
 	if s.Shares > 1 {
-		return max(s.untilShareHasRoom(), s.Lock.Wait(s.Level.Now))
+		return max(s.untilShareHasRoom(), s.Penalty.Wait(s.Level.Now))
 	}
-	return max(s.Level.Wait(s.Cost+s.Keep+s.Ahead-s.Lent), s.Lock.Wait(s.Level.Now))
+	return max(s.Level.Wait(s.Cost+s.Keep+s.Ahead-s.Lent), s.Penalty.Wait(s.Level.Now))
 }
 
 // Figures returns the figures of the key as the queued calls ahead of s will leave it. A key that
@@ -134,7 +134,7 @@ func (s *Step) Figures() (f rule.Figures) {
 	if s.InFlight() {
 		f.SetClaim(s.Receipt.Claim())
 	}
-	if wait := s.Lock.Wait(s.Level.Now); wait > 0 && s.Taken == 0 {
+	if wait := s.Penalty.Wait(s.Level.Now); wait > 0 && s.Taken == 0 {
 		f.Used, f.Reset = max(f.Used, s.Limit.Burst), max(f.UntilFull(), wait)
 	}
 	return f

@@ -89,13 +89,13 @@ func (c *call) used(s *engine.Step) int64 {
 // isUnderAnother reports whether r has tokens in use under a different limit than that of s.
 func isUnderAnother(s *engine.Step, r *rule.Record) bool {
 	stored := r.State.Limit()
-	return stored != nil && stored != s.Limit.Shared() && !r.State.IsFull(r.Now)
+	return stored != nil && stored != s.Limit.WithoutCalendar() && !r.State.IsFull(r.Now)
 }
 
 // adopt replaces r with the record that was stored under the key's former name, if that record was
 // counted under the same limit.
 func adopt(r *rule.Record, former rule.Record, limit *rule.Rate) {
-	if former.State.Limit() == limit.Shared() {
+	if former.State.Limit() == limit.WithoutCalendar() {
 		*r = former
 	}
 }

@@ -76,7 +76,7 @@ func (s *Server) fallBack(c *call, doubt *link.Doubt) {
 	for i := range c.steps {
 		step := &c.steps[i]
 		step.Level.Load(step.Level.State().Shift(ahead), &step.Limit.Rate, onStoreClock(step.Level.Now))
-		step.Lock = step.Lock.Shift(ahead)
+		step.Penalty = step.Penalty.Shift(ahead)
 		switch {
 		case c.op == engine.Refund:
 		case doubt != nil:

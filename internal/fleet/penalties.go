@@ -18,7 +18,7 @@ func (k *storeKey) loadPenalty(s *engine.Step, values link.Values) {
 	if k.penaltyAt > 0 {
 		value = values.Get(k.penaltyAt)
 	}
-	s.Lock, _ = s.Limit.Bucket.Lockout.DecodePenalty(value, s.Level.Now)
+	s.Penalty, _ = s.Limit.Bucket.Lockout.DecodePenalty(value, s.Level.Now)
 }
 
 // savePenalty stores the penalty of the decided step s, if it has changed.
@@ -27,8 +27,8 @@ func (k *storeKey) savePenalty(op engine.Op, s *engine.Step, values link.Values)
 		return
 	}
 	lockout, old := s.Limit.Bucket.Lockout, values.Get(k.penaltyAt)
-	if _, stale := lockout.DecodePenalty(old, s.Level.Now); stale || s.Lock.IsFresh() || op == engine.Reset && len(old) > 0 {
-		value, ttl := lockout.EncodePenalty(s.Lock, s.Level.Now)
+	if _, stale := lockout.DecodePenalty(old, s.Level.Now); stale || s.Penalty.IsFresh() || op == engine.Reset && len(old) > 0 {
+		value, ttl := lockout.EncodePenalty(s.Penalty, s.Level.Now)
 		values.Set(k.penaltyAt, value, ttl)
 	}
 }
@@ -77,8 +77,8 @@ func (s *Server) readPenalty(ctx context.Context, p *call) error {
 // writePenalty stores the penalty of such a piece after it has been decided, if that has changed.
 func (s *Server) writePenalty(ctx context.Context, p *call) error {
 	for i := range p.decided {
-		if step := &p.decided[i]; p.storeKeys[i].penalty != "" && step.Origin == engine.Home && (step.Lock.IsFresh() || p.op == engine.Reset) {
-			if err := s.link.Wait(ctx, s.startPenaltyWrite(p.storeKeys[i].penalty, step.Limit.Bucket.Lockout, step.Lock)); err != nil && p.op == engine.Reset {
+		if step := &p.decided[i]; p.storeKeys[i].penalty != "" && step.Origin == engine.Home && (step.Penalty.IsFresh() || p.op == engine.Reset) {
+			if err := s.link.Wait(ctx, s.startPenaltyWrite(p.storeKeys[i].penalty, step.Limit.Bucket.Lockout, step.Penalty)); err != nil && p.op == engine.Reset {
 				return unavailable(err)
 			}
 			return nil // a breach that is lost is made again at the key's next call
@@ -97,15 +97,15 @@ func (s *Server) sendPenalties(batch []*writeBack) {
 	}
 	for w, j := range jobs {
 		if s.link.Wait(context.Background(), j) != nil {
-			s.recordPenalties(&call{steps: []engine.Step{{Limit: w.limit, Hash: w.hash, Lock: w.penalty}}, storeKeys: []storeKey{w.key}})
+			s.recordPenalties(&call{steps: []engine.Step{{Limit: w.limit, Hash: w.hash, Penalty: w.penalty}}, storeKeys: []storeKey{w.key}})
 		}
 	}
 }
 
 // recordPenalties adds the penalties that c has caused during an outage to the write-backs.
 func (s *Server) recordPenalties(c *call) {
-	s.editWriteBacks(c, func(step *engine.Step) bool { return step.Lock.IsFresh() }, func(w *writeBack, i int, _ rule.Time) bool {
-		w.penalty, w.key.penalty = c.steps[i].Lock, c.storeKeys[i].penalty
+	s.editWriteBacks(c, func(step *engine.Step) bool { return step.Penalty.IsFresh() }, func(w *writeBack, i int, _ rule.Time) bool {
+		w.penalty, w.key.penalty = c.steps[i].Penalty, c.storeKeys[i].penalty
 		s.writeBacks.lastsUntil(w.penalty.Until)
 		return true
 	})

@@ -98,7 +98,7 @@ func sameRequest(a, b engine.Step) bool {
 	return a.Limit == b.Limit && a.Hash == b.Hash && a.Cost == b.Cost && a.Keep == b.Keep && a.Sheds == b.Sheds
 }
 
-func samePenalty(a, b engine.Step) bool { return a.Lock == b.Lock }
+func samePenalty(a, b engine.Step) bool { return a.Penalty == b.Penalty }
 
 // noteRefusal remembers c if the store has refused it. changes is the result of changesTo from
 // before c was sent.
@@ -196,7 +196,7 @@ func (r *refusal) repeat(op engine.Op, steps []engine.Step, now moment) bool {
 	age = age / rule.Micro * rule.Micro
 	for i := range steps {
 		s := &steps[i]
-		s.Level, s.Lent, s.Lock = r.steps[i].Level, r.steps[i].Lent, r.steps[i].Lock
+		s.Level, s.Lent, s.Penalty = r.steps[i].Level, r.steps[i].Lent, r.steps[i].Penalty
 		s.Level.Advance(age)
 	}
 	engine.Decide(op, steps)

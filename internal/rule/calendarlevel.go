@@ -39,9 +39,9 @@ func (r *Rate) On(c *Calendar) Rate {
 	return on
 }
 
-// Shared returns r without its calendar. A [State] refers to that rate, which is the same for all
+// WithoutCalendar returns r without its calendar. A [State] refers to that rate, which is the same for all
 // keys whatever their anchors and zones.
-func (r *Rate) Shared() *Rate {
+func (r *Rate) WithoutCalendar() *Rate {
 	if r.withoutCalendar != nil {
 		return r.withoutCalendar
 	}

@@ -88,7 +88,7 @@ func (l *Level) State() State {
 	}
 	full, slack, _ := l.Numbers()
 	if l.rate == l.limit {
-		return State{Full: full, Slack: slack, Rate: l.limit.Shared(), Lots: l.lots}
+		return State{Full: full, Slack: slack, Rate: l.limit.WithoutCalendar(), Lots: l.lots}
 	}
 	return State{Full: full, Slack: slack, Rate: l.rate, Next: l.limit}
 }

@@ -40,7 +40,7 @@ type Rate struct {
 
 	Period          int64     // the time of D ticks, or else that of a calendar or a sliding window
 	Calendar        *Calendar // see [Rate.On]
-	withoutCalendar *Rate     // see [Rate.Shared]
+	withoutCalendar *Rate     // see [Rate.WithoutCalendar]
 }
 
 // NewRate returns the rate of count tokens in each period, as fixed windows if window is set. Count

@@ -50,7 +50,7 @@ func (r *Record) allowForClockJump(written int64) (back int64) {
 }
 
 // Decode reads a stored value when the store's clock shows the given Unix time. An invalid value
-// counts as none. If a stored rate equals limit, the state gets the pointer limit.Shared(), so that
+// counts as none. If a stored rate equals limit, the state gets the pointer limit.WithoutCalendar(), so that
 // callers can compare rates with ==.
 func Decode(value []byte, limit *Rate, clock int64) Record {
 	if limit.Kind == Sliding {
@@ -100,7 +100,7 @@ func (d *decoder) rate(limit *Rate) *Rate {
 	const longest = 366 * 24 * 3600 * 1e6 // period, in microseconds
 	n, ticks, tick, burst := d.whole(1, 1e12), d.whole(1, longest), d.whole(1, longest), d.whole(1, 1e12)
 	if n == limit.N && ticks == limit.D && tick*Micro == limit.Tick && burst == limit.Burst {
-		return limit.Shared()
+		return limit.WithoutCalendar()
 	}
 	if d.ok = d.ok && min(ticks, tick) == 1; !d.ok {
 		return limit

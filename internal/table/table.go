@@ -63,7 +63,7 @@ func (t *Table) Load(hash uint64, level *rule.Level, limit *rule.Rate, now *rule
 				level.Start(limit, now)
 				level.Resume(sl.full, sl.slack())
 				return Cursor{sl}
-			case limit.Kind == rule.ByCalendar && r.rate == limit.Shared() && r.lots.IsEmpty():
+			case limit.Kind == rule.ByCalendar && r.rate == limit.WithoutCalendar() && r.lots.IsEmpty():
 				if level.StartCalendar(limit, now); level.ResumeCalendar(sl.full, sl.slack()) {
 					return Cursor{sl}
 				}
