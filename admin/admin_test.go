@@ -201,6 +201,18 @@ func TestTwoClicksRaiseAPlanForADayAndKeepItsWindows(t *testing.T) {
 	})
 }
 
+func TestAnOverrideThatIsReplacedOrRemovedCanBeRestoredFromTheLog(t *testing.T) {
+	inFleet(t, func(f *fleet) {
+		a, b := f.server(), f.server()
+		require.NoError(f, a.month.Override(f.Context(), "acme", ratelimit.PerMonth(500), time.Time{}))
+
+		b.call("POST", "", "action=override&bucket=month&key=acme&limit=900/month&for=24h")
+		assert.Contains(f, b.log.String(), "old_limit=500/month old_until=good limit=900/month")
+		a.call("POST", "", "action=remove&bucket=month&key=acme")
+		assert.Contains(f, a.log.String(), "old_limit=900/month old_until=2000-01-02T00:00:00Z")
+	})
+}
+
 func TestNoLimitIsOfferedForAKeyWhosePlanIsUnknown(t *testing.T) {
 	inFleet(t, func(f *fleet) {
 		s := f.server()

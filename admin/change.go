@@ -29,6 +29,9 @@ func (h *handler) change(r *http.Request, req request) error {
 		slog.String("action", req.action), slog.String("bucket", b.Name()),
 		slog.String("key_sha256", hex.EncodeToString(hash[:4])), slog.String("from", h.limiter.ClientAddr(r).String()),
 	}
+	if req.action == "override" || req.action == "remove" {
+		attrs = append(attrs, currentOverride(ctx, b, first)...)
+	}
 	var err error
 	switch req.action {
 	case "reset":
@@ -55,6 +58,23 @@ func (h *handler) change(r *http.Request, req request) error {
 		return &fault{Status: http.StatusServiceUnavailable, Message: "The store did not confirm the change. Make it again once the store is back."}
 	}
 	return unprocessable(err)
+}
+
+// currentOverride describes the stored override that a change is about to end, so that an operator
+// can restore it from the log. It returns nil if the key has none.
+func currentOverride(ctx context.Context, b *ratelimit.Bucket, key string) []slog.Attr {
+	all, _ := b.StoredOverrides(ctx) // if the store is down, the change fails too
+	for _, o := range all {
+		if o.Key != key {
+			continue
+		}
+		until := "good"
+		if !o.Until.IsZero() {
+			until = o.Until.Format(time.RFC3339)
+		}
+		return []slog.Attr{slog.String("old_limit", o.Limit.String()), slog.String("old_until", until)}
+	}
+	return nil
 }
 
 // overrideOf returns the limit that req asks for, and when it is to end. The zero time means never.
