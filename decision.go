@@ -257,10 +257,10 @@ type Reason uint8
 
 // The reasons for a refusal.
 const (
-	Exhausted = Reason(engine.Exhausted) // too few tokens are left
-	Shed      = Reason(engine.Shed)      // the draw gave way; see [Draw.ShedBelow]
-	NeverFits = Reason(engine.NeverFits) // a draw needs more than its bucket holds, so waiting will not help
-	LockedOut = Reason(engine.LockedOut) // the key is locked; see [Lockout]
+	Exhausted Reason = Reason(engine.Exhausted) // too few tokens are left
+	Shed      Reason = Reason(engine.Shed)      // the draw gave way; see [Draw.ShedBelow]
+	NeverFits Reason = Reason(engine.NeverFits) // a draw needs more than its bucket holds, so waiting will not help
+	LockedOut Reason = Reason(engine.LockedOut) // the key is locked; see [Lockout]
 )
 
 // String returns "none", "exhausted", "shed", "never_fits" or "locked_out".

@@ -90,7 +90,7 @@ func (d Draw) HoldUpTo(limit time.Duration) Draw {
 	return d
 }
 
-// Forever, passed to [Draw.HoldUpTo], lets a call wait as long as its context allows.
+// Forever is for [Draw.HoldUpTo]. It lets a call wait as long as its context allows.
 const Forever time.Duration = 1<<63 - 1
 
 // with returns o with another hold and share.

@@ -114,14 +114,14 @@ type OutageMode uint8
 const (
 	// OutageWhole lets each server allow the whole limit. No client under its limit is
 	// refused, but one that reaches every server can get the limit from each.
-	OutageWhole = OutageMode(fleet.Whole)
+	OutageWhole OutageMode = OutageMode(fleet.Whole)
 
 	// OutageSplit gives each server an equal share of the limit, of at least one token. The
 	// fleet keeps to the limit, but a client that stays with one server is refused early.
-	OutageSplit = OutageMode(fleet.Split)
+	OutageSplit OutageMode = OutageMode(fleet.Split)
 
 	// OutageFail makes calls fail with [ErrUnavailable], which over HTTP is a 503.
-	OutageFail = OutageMode(fleet.Fail)
+	OutageFail OutageMode = OutageMode(fleet.Fail)
 )
 
 // InOutage chooses what a bucket does while its shared store is down. The default is [OutageWhole]
