@@ -32,7 +32,7 @@ type Decision struct {
 
 	// RetryAfter is the time until every bucket of a refused call has room for the
 	// same call, including the buckets after the one that refused. It is 0 if the call
-	// was admitted, or can never be.
+	// was admitted, or can never be. While an outage splits a limit, see [OutageSplit].
 	RetryAfter time.Duration
 
 	// Held is how long the call waited for room; see [Draw.HoldUpTo].
@@ -139,7 +139,7 @@ func (d *Decision) noteUnusual(s *engine.Step, e *entry, i int) {
 		d.Allowed, d.Reason, d.reported = false, Reason(s.Reason), uint16(i)
 	}
 	if s.Cost > 0 && s.Reason != engine.NeverFits && !s.Limit.Bucket.Shadow {
-		d.untilRoom = max(d.untilRoom, time.Duration(s.UntilRoom()))
+		d.untilRoom = max(d.untilRoom, time.Duration(s.StatedWait(s.UntilRoom())))
 	}
 }
 

@@ -118,6 +118,7 @@ const (
 
 	// OutageSplit gives each server an equal share of the limit, of at least one token. The
 	// fleet keeps to the limit, but a client that stays with one server is refused early.
+	// Such a client is told to retry within 5 minutes, as the store may be back by then.
 	OutageSplit OutageMode = OutageMode(fleet.Split)
 
 	// OutageFail makes calls fail with [ErrUnavailable], which over HTTP is a 503.

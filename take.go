@@ -42,7 +42,7 @@ func (l *Limiter) Wait(ctx context.Context, draws ...Draw) error {
 	if err != nil || d.Allowed {
 		return err
 	}
-	if deadline, ok := ctx.Deadline(); ok && d.RetryAfter > 0 && d.RetryAfter >= time.Until(deadline) {
+	if deadline, ok := ctx.Deadline(); ok && d.RetryAfter > 0 && (d.Reason != LockedOut || d.RetryAfter >= time.Until(deadline)) {
 		return fmt.Errorf("ratelimit: bucket %q has no room for %v: %w", d.Bucket, d.RetryAfter, context.DeadlineExceeded)
 	}
 	return fmt.Errorf("ratelimit: bucket %q refused the call: %v", d.Bucket, d.Reason)
@@ -98,7 +98,7 @@ func (l *Limiter) TakeBatch(ctx context.Context, draws ...Draw) ([]Decision, err
 	for i, d := range order {
 		d.summarize(steps[i:i+1], held)
 		if !d.Allowed && d.Reason != NeverFits {
-			d.RetryAfter = max(d.RetryAfter, time.Duration(steps[i].Wait))
+			d.RetryAfter = max(d.RetryAfter, time.Duration(steps[i].StatedWait(steps[i].Wait)))
 		}
 	}
 	if l.isObserved() {

@@ -45,3 +45,16 @@ func (s *Step) untilShareHasRoom() int64 {
 	}
 	return s.Level.Wait(s.timesShares(s.Cost+s.Ahead-1) + 1 + s.Keep)
 }
+
+// maxShareWait is the longest wait that a client is told because of a share.
+const maxShareWait = int64(5 * time.Minute)
+
+// StatedWait returns what to tell a client whose step has enough tokens after wait. A share that is
+// used up says little about the key, which may have tokens as soon as the store is back. So a
+// client is not sent away until the end of the month. A lockout is stated in full.
+func (s *Step) StatedWait(wait int64) int64 {
+	if s.Shares <= 1 {
+		return wait
+	}
+	return min(wait, max(maxShareWait, s.Penalty.Wait(s.Level.Now)))
+}

@@ -287,7 +287,7 @@ func TestServersCountEachOtherOnABucketThatIsRarelyUsed(t *testing.T) {
 
 func TestTheFiguresOfAShare(t *testing.T) {
 	onRig(t, func(r *rig) {
-		b := r.fleet(4, ratelimit.PerHour(40))[3]
+		b := r.fleet(4, ratelimit.Per(40, 10*time.Minute))[3]
 		r.down.Store(true)
 		assert.Equal(r, 40-4*3, r.take(b.For("k").Cost(3)).Remaining)
 		tooLarge := r.take(b.For("unused").Cost(11))
@@ -311,7 +311,42 @@ func TestTheOtherSharesOfAChargeEndWithItsWindow(t *testing.T) {
 		b := r.fleet(10, ratelimit.PerDay(1000).FixedWindow())[9]
 		r.down.Store(true)
 		require.NoError(r, r.last.Charge(r.Context(), b.For("k").Cost(500)))
-		assert.Equal(r, 24*time.Hour-time.Second, r.take(b.For("k")).RetryAfter)
+		sleepUntil(24*time.Hour - time.Microsecond)
+		assert.False(r, b.Allow("k"))
+		time.Sleep(time.Microsecond)
+		assert.Equal(r, 100, passing(200, b, "k"))
+	})
+}
+
+func TestAUsedUpShareDoesNotSendAClientAwayForTheRestOfTheMonth(t *testing.T) {
+	for _, limit := range []ratelimit.Limit{ratelimit.PerMonth(20), ratelimit.PerDay(20), ratelimit.PerDay(20).SlidingWindow()} {
+		onRig(t, func(r *rig) {
+			m := r.members(2, limit)[0]
+			r.down.Store(true)
+			assert.Equal(r, 10, m.passing(20, m.k), limit)
+			batch, err := m.limiter.TakeBatch(r.Context(), m.k, m.k)
+			require.NoError(r, err)
+			for _, d := range append(batch, m.take(m.k), m.peek(m.k)) {
+				assert.Equal(r, 5*time.Minute, d.RetryAfter, limit)
+			}
+			ctx, cancel := context.WithTimeout(r.Context(), 10*time.Minute)
+			defer cancel()
+			require.ErrorIs(r, m.limiter.Wait(ctx, m.k), context.DeadlineExceeded)
+
+			r.down.Store(false)
+			time.Sleep(5 * time.Minute)
+			assert.Equal(r, 10, m.passing(20, m.k), limit)
+			assert.Greater(r, m.take(m.k).RetryAfter, time.Hour, "the store's own wait is stated in full")
+		})
+	}
+}
+
+func TestALockoutIsStatedInFullDuringAnOutage(t *testing.T) {
+	onRig(t, func(r *rig) {
+		m := r.members(2, ratelimit.PerDay(2), ratelimit.Lockout(24*time.Hour, 48*time.Hour))[0]
+		m.passing(3, m.k)
+		r.down.Store(true)
+		assert.Equal(r, 24*time.Hour, m.take(m.k).RetryAfter)
 	})
 }
 
