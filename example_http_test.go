@@ -285,7 +285,7 @@ func ExampleLimiter_Charge_bytes() {
 }
 
 func ExampleWithTrustedProxies() {
-	l := ratelimit.New(ratelimit.WithTrustedProxies(netip.MustParsePrefix("10.0.0.0/8")))
+	l := ratelimit.New(ratelimit.WithTrustedProxies(netip.MustParsePrefix("10.0.0.0/24")))
 
 	r := request("GET /", "", "X-Forwarded-For: 198.51.100.9, 203.0.113.7, 10.0.0.2")
 	for _, r.RemoteAddr = range []string{"10.0.0.1:4000", "[2001:db8::1]:4000"} {

@@ -138,7 +138,7 @@ func ExampleLimiter_Release() {
 		if err != nil || !d.Allowed {
 			return
 		}
-		defer func() { _ = l.Release(ctx, d) }() // if this fails, a store frees the place within 30 s
+		defer func() { _ = l.Release(ctx, d) }() // fails only if a store is down, which then frees the place itself
 		fmt.Println("exporting for", id)
 	}
 

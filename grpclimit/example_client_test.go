@@ -16,7 +16,7 @@ const retryPolicy = `{"methodConfig": [{
 	"retryPolicy": {
 		"maxAttempts": 4,
 		"initialBackoff": "0.2s", "maxBackoff": "5s", "backoffMultiplier": 2,
-		"retryableStatusCodes": ["RESOURCE_EXHAUSTED", "UNAVAILABLE"]
+		"retryableStatusCodes": ["RESOURCE_EXHAUSTED"]
 	}
 }]}`
 

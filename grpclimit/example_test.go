@@ -17,6 +17,15 @@ import (
 	"github.com/ratelimit/ratelimit/grpclimit"
 )
 
+// newPublicServer returns a server that limits the calls and streams of each client address.
+func newPublicServer(l *ratelimit.Limiter) *grpc.Server {
+	perAddress := l.Bucket("addresses", ratelimit.PerSecond(50).WithBurst(100)).By(l.ClientIP)
+	return grpc.NewServer(
+		grpc.UnaryInterceptor(grpclimit.UnaryServerInterceptor(l, perAddress)),
+		grpc.StreamInterceptor(grpclimit.StreamServerInterceptor(l, perAddress)),
+	)
+}
+
 // newServer returns a server that limits each address before authentication, and each tenant after it.
 // The interceptors authUnary and authStream must reject unknown callers, and put the tenant's ID in the
 // context. The function tenantOf reads that ID back.
@@ -66,9 +75,20 @@ type tenantStream struct {
 
 func (s tenantStream) Context() context.Context { return s.ctx }
 
-// A server limits each tenant, and a client reads how many calls it has left.
+// A server limits each address, and a client reads how many calls it has left.
 func Example() {
-	server := newServer(ratelimit.New(), authUnary, authStream, tenantOf)
+	callOnce(newPublicServer(ratelimit.New()))
+	// Output: <nil> [99]
+}
+
+// A server limits each tenant that its authentication has verified.
+func Example_tenants() {
+	callOnce(newServer(ratelimit.New(), authUnary, authStream, tenantOf))
+	// Output: <nil> [99]
+}
+
+// callOnce starts server, makes one call to it, and prints the error and the calls that are left.
+func callOnce(server *grpc.Server) {
 	healthpb.RegisterHealthServer(server, health.NewServer()) // stands in for your service
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -86,5 +106,4 @@ func Example() {
 	var trailer metadata.MD
 	_, err = healthpb.NewHealthClient(conn).Check(context.Background(), &healthpb.HealthCheckRequest{}, grpc.Trailer(&trailer))
 	fmt.Println(err, trailer.Get("ratelimit-remaining"))
-	// Output: <nil> [99]
 }

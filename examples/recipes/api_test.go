@@ -41,7 +41,7 @@ func TestAMessageThatIsRefusedCostsNothing(t *testing.T) {
 		recipients int
 		ok         bool
 		wait       time.Duration
-	}{{9000, true, 0}, {1010, false, 86400 * time.Millisecond}, {10_001, false, 0}, {1000, true, 0}} {
+	}{{9000, true, 0}, {1010, false, 24 * time.Hour}, {10_001, false, 0}, {1000, true, 0}} {
 		ok, wait, err := maySend(t.Context(), "acme", c.recipients)
 		require.NoError(t, err)
 		assert.Equal(t, c.ok, ok, c)

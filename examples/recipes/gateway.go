@@ -24,8 +24,8 @@ func meteredProxy(l *ratelimit.Limiter, upstream *url.URL, keyID func(*http.Requ
 		if !d.Allowed {
 			return // Decide has written the response
 		}
-		used := estimate
-		defer func() { // deferred, because the proxy panics if the client hangs up
+		used := estimate // this stands if no response comes, since the upstream may have done the work
+		defer func() {   // deferred, because the proxy panics if the client hangs up
 			var err error
 			if used < estimate {
 				err = l.Refund(r.Context(), d, draw.Cost(estimate-used))
@@ -56,7 +56,11 @@ func chargeAfterwards(l *ratelimit.Limiter, upstream *url.URL, keyID func(*http.
 	proxy.ModifyResponse = func(resp *http.Response) error {
 		r := resp.Request // has the context of the client's request
 		used, _ := strconv.Atoi(resp.Header.Get("Units-Used"))
-		return l.Charge(r.Context(), units.For(keyID(r)).Cost(max(used-1, 0))) // the middleware has taken 1 already
+		rest := units.For(keyID(r)).Cost(max(used-1, 0)) // the middleware has taken 1 already
+		if err := l.Charge(r.Context(), rest); err != nil {
+			log.Print(err) // the work is done, so send the response anyway
+		}
+		return nil
 	}
 	return l.Middleware(units.By(keyID))(proxy)
 }

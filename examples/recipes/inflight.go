@@ -25,6 +25,6 @@ func runExport(ctx context.Context, l *ratelimit.Limiter, exports *ratelimit.Buc
 	if !d.Allowed {
 		return errors.New("too many exports are running")
 	}
-	defer func() { _ = l.Release(ctx, d) }() // if this fails, the store frees the place within 30 s
+	defer func() { _ = l.Release(ctx, d) }() // fails only if a store is down, which then frees the place itself
 	return export()
 }

@@ -3,23 +3,25 @@ package recipes
 import (
 	"fmt"
 	"net/http"
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/benbjohnson/clock"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
 )
 
 const asForm = "Content-Type: application/x-www-form-urlencoded"
 
+func isAnnsPassword(account, password string) bool { return account == "ann" && password == "right" }
+
 func TestTheSixthGuessLocksOutOneAddressForLongerEachTime(t *testing.T) {
 	mock := clock.NewMock()
-	h := loginHandler(func(_ http.ResponseWriter, _ *http.Request, account, password string) bool {
-		return account == "ann" && password == "right"
-	}, ratelimit.WithClock(mock), ratelimit.WithTrustedProxies(ratelimit.PrivateRanges()...))
+	h := passwordLogin(newLoginGuard(ratelimit.WithClock(mock), ratelimit.WithTrustedProxies(ratelimit.PrivateRanges()...)), isAnnsPassword)
 	try := func(from, form string) string {
 		w := answerTo(h, "POST /login", form, asForm, "X-Forwarded-For: "+from)
 		return strings.TrimSpace(fmt.Sprint(w.Code, " ", w.Header().Get("Retry-After"), w.Header().Get("RateLimit-Remaining")))
@@ -37,7 +39,7 @@ func TestTheSixthGuessLocksOutOneAddressForLongerEachTime(t *testing.T) {
 }
 
 func TestTheUpstreamOfALoginSeesOnlyTheNameThatWasCounted(t *testing.T) {
-	h := loginProxy(ratelimit.New(frozen()), upstreamAt(t, func(w http.ResponseWriter, r *http.Request) {
+	h := proxyLogin(newLoginGuard(frozen()), upstreamAt(t, func(w http.ResponseWriter, r *http.Request) {
 		_ = r.ParseForm()
 		if r.Form.Encode() == "account=ann&password=right" {
 			w.WriteHeader(http.StatusSeeOther)
@@ -51,4 +53,20 @@ func TestTheUpstreamOfALoginSeesOnlyTheNameThatWasCounted(t *testing.T) {
 		assert.Equal(t, http.StatusOK, answerTo(h, "POST /login", "account=ann&password=wrong", asForm).Code)
 	}
 	assert.Equal(t, http.StatusTooManyRequests, answerTo(h, "POST /login", "account=ann&password=right", asForm).Code)
+}
+
+func TestUnlockingWorksForAUserWhoKeptTrying(t *testing.T) {
+	g := newLoginGuard(frozen(), ratelimit.WithTrustedProxies(ratelimit.PrivateRanges()...))
+	h := passwordLogin(g, isAnnsPassword)
+	try := func(form string) int {
+		return answerTo(h, "POST /login", form, asForm, "X-Forwarded-For: 2001:db8::1").Code
+	}
+	assert.Equal(t, http.StatusBadRequest, try("password=right"))
+	for range 30 {
+		try("account=ann&password=wrong")
+	}
+	assert.Equal(t, http.StatusTooManyRequests, try("account=ann&password=right"))
+
+	require.NoError(t, g.unlock(t.Context(), "Ann ", netip.MustParseAddr("2001:db8::1")))
+	assert.Equal(t, http.StatusSeeOther, try("account=ann&password=right"))
 }

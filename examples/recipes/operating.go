@@ -26,9 +26,10 @@ func tryLimit(l *ratelimit.Limiter, api http.Handler, keyID func(*http.Request) 
 	return l.Middleware(trial.By(keyID))(api)
 }
 
-// pageOnCall returns an option for ratelimit.New. It calls page at most once an hour for each key that runs out.
-func pageOnCall(page func(message string)) ratelimit.Option {
-	return ratelimit.WithAlert(time.Hour, func(e ratelimit.Event) {
-		page(e.Key()[0] + " has reached its " + e.Bucket.Name() + " limit")
+// tellSales returns an option for ratelimit.New, for a limiter whose keys are customers' IDs.
+// It calls tell at most once a day for each customer who runs out of a limit.
+func tellSales(tell func(message string)) ratelimit.Option {
+	return ratelimit.WithAlert(24*time.Hour, func(e ratelimit.Event) {
+		tell(e.Key()[0] + " has reached its " + e.Bucket.Name() + " limit")
 	})
 }

@@ -32,14 +32,14 @@ func TestALimitOnTrialOnlyLogs(t *testing.T) {
 	assert.Equal(t, 2, strings.Count(logged.String(), "bucket=trial key_id=acme"))
 }
 
-func TestManyRefusalsPageOnce(t *testing.T) {
+func TestManyRefusalsAlertOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var pages []string
-		rate := ratelimit.New(pageOnCall(func(message string) { pages = append(pages, message) })).Bucket("rate", ratelimit.PerSecond(50))
+		var alerts []string
+		rate := ratelimit.New(tellSales(func(message string) { alerts = append(alerts, message) })).Bucket("rate", ratelimit.PerSecond(50))
 		for range 100 {
 			rate.Allow("acme")
 		}
 		synctest.Wait()
-		assert.Equal(t, []string{"acme has reached its rate limit"}, pages)
+		assert.Equal(t, []string{"acme has reached its rate limit"}, alerts)
 	})
 }

@@ -16,13 +16,14 @@ type customer struct {
 }
 
 // limitByPlan keeps each customer of api to their plan, and adds the route GET /usage.
-// Put it behind your authentication. customerOf returns the customer who sent a request.
+// Put it behind your authentication. customerOf returns the customer whose row
+// your authentication has loaded, and put in the request's context.
 func limitByPlan(l *ratelimit.Limiter, api http.Handler, customerOf func(*http.Request) customer) http.Handler {
 	// A bucket must be declared with a limit. Under replaces it in each draw below.
-	second := l.Bucket("second", ratelimit.PerSecond(10))
+	rate := l.Bucket("rate", ratelimit.PerSecond(10))
 	month := l.Bucket("month", ratelimit.PerMonth(10_000))
 	rateOf := func(c customer) ratelimit.Draw {
-		return second.For(c.ID).Under(ratelimit.PerSecond(c.PerSecond))
+		return rate.For(c.ID).Under(ratelimit.PerSecond(c.PerSecond))
 	}
 	quotaOf := func(c customer) ratelimit.Draw {
 		return month.For(c.ID).Under(ratelimit.PerMonth(c.PerMonth).From(c.Since))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/benbjohnson/clock"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
 )
@@ -40,4 +41,19 @@ func TestACustomerIsWarnedOnce(t *testing.T) {
 		synctest.Wait()
 		assert.Equal(t, []string{"acme 8000"}, warnings)
 	})
+}
+
+func TestAfterTheBillingDayMovesTokensComeBackWithTheirOwnWindow(t *testing.T) {
+	march := func(day int) time.Time { return time.Date(2027, 3, day, 0, 0, 0, 0, time.UTC) }
+	mock := clock.NewMock()
+	l := ratelimit.New(ratelimit.WithClock(mock))
+	month := l.Bucket("month", ratelimit.PerMonth(1000))
+	for _, c := range []struct{ day, billingDay, cost, left int }{
+		{1, 15, 600, 400}, {1, 5, 0, 400}, {3, 5, 100, 300}, {5, 5, 0, 400}, {14, 5, 0, 400}, {15, 5, 0, 1000},
+	} {
+		mock.Set(march(c.day))
+		d, err := l.Take(t.Context(), month.For("acme").Under(ratelimit.PerMonth(1000).From(march(c.billingDay))).Cost(c.cost))
+		require.NoError(t, err)
+		assert.Equal(t, c.left, d.Remaining, c)
+	}
 }

@@ -10,12 +10,13 @@ import (
 )
 
 // redisStore returns a store for ratelimit.WithStore, on the Redis at a URL such as redis://127.0.0.1:6379.
-func redisStore(ctx context.Context, redisURL string) (*redisstore.Store, error) {
+// secret is 32 random bytes from your configuration, the same on every server.
+func redisStore(ctx context.Context, redisURL string, secret []byte) (*redisstore.Store, error) {
 	options, err := redis.ParseURL(redisURL)
 	if err != nil {
 		return nil, err
 	}
-	store := redisstore.New(redis.NewClient(options))
+	store := redisstore.New(redis.NewClient(options), redisstore.WithSecret(secret))
 	if err := store.Check(ctx); err != nil {
 		log.Print(err) // start anyway: the limiter counts in memory until Redis works
 	}

@@ -2,21 +2,23 @@ package recipes
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/reuse"
 )
 
-var errTooManyTickets = errors.New("too many new tickets")
+// A refusedError is for the handler to turn into a 429 with Retry-After.
+type refusedError struct{ RetryAfter time.Duration }
+
+func (refusedError) Error() string { return "too many new tickets" }
 
 // newTicketIssuer returns a function that gets a viewer's ticket. sign is your function that makes one.
 func newTicketIssuer(
 	l *ratelimit.Limiter, sign func(tenant, viewer string, expires time.Time) string,
 ) func(ctx context.Context, tenant, viewer string) (string, error) {
 	playback := l.Bucket("playback", ratelimit.PerMinute(600))
-	tickets := reuse.New[string](5 * time.Minute) // reuse a ticket while it has 5 minutes left
+	tickets := reuse.New[string](5 * time.Minute) // not a lifetime: a ticket is reused while it has this long left
 
 	return func(ctx context.Context, tenant, viewer string) (string, error) {
 		return tickets.Get(ctx, reuse.Key{tenant, viewer}, func(ctx context.Context) (string, time.Time, error) {
@@ -26,7 +28,7 @@ func newTicketIssuer(
 				return "", time.Time{}, err
 			}
 			if !d.Allowed {
-				return "", time.Time{}, errTooManyTickets
+				return "", time.Time{}, refusedError{d.RetryAfter}
 			}
 			expires := time.Now().Add(15 * time.Minute)
 			return sign(tenant, viewer, expires), expires, nil
@@ -57,7 +59,7 @@ func ticketsForViewers(
 			if d.Allowed {
 				results[i] = reuse.Result[string]{Value: sign(tenant, viewers[indexes[i]], expires), Expires: expires}
 			} else {
-				results[i].Err = errTooManyTickets
+				results[i].Err = refusedError{d.RetryAfter}
 			}
 		}
 		return results, nil

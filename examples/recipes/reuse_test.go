@@ -30,7 +30,7 @@ func TestATicketIsReusedForTenMinutesEvenWithNoTokensLeft(t *testing.T) {
 			ticket("acme", strconv.Itoa(i))
 		}
 		_, err := issue(t.Context(), "acme", "bob")
-		require.ErrorIs(t, err, errTooManyTickets)
+		require.Equal(t, refusedError{100 * time.Millisecond}, err)
 		assert.Equal(t, first, ticket("acme", "ann"))
 		assert.NotEqual(t, first, ticket("globex", "ann"))
 
@@ -54,6 +54,6 @@ func TestABatchOfTicketsCountsEachViewerOnceAcrossServers(t *testing.T) {
 		assert.Contains(t, first, "ann ")
 		assert.Equal(t, []string{first, first}, []string{got[0].Value, got[1].Value})
 		assert.Contains(t, got[2].Value, "bob ")
-		require.ErrorIs(t, got[3].Err, errTooManyTickets)
+		require.Equal(t, refusedError{30 * time.Minute}, got[3].Err)
 	}
 }

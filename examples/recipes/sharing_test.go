@@ -1,6 +1,7 @@
 package recipes
 
 import (
+	"crypto/rand"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
@@ -14,11 +15,11 @@ import (
 )
 
 func TestServersOnEachStoreShareTheirCounts(t *testing.T) {
-	file := filepath.Join(t.TempDir(), "limits.db")
+	file, secret := filepath.Join(t.TempDir(), "limits.db"), []byte(rand.Text())
 	redisURL, databaseURL := servertest.Start(t, servertest.Redis, nil).URL(), servertest.StartPostgres(t).URL()
 	for name, open := range map[string]func() (ratelimit.Store, error){
-		"Redis":      func() (ratelimit.Store, error) { return redisStore(t.Context(), redisURL) },
-		"PostgreSQL": func() (ratelimit.Store, error) { return postgresStore(t.Context(), databaseURL) },
+		"Redis":      func() (ratelimit.Store, error) { return redisStore(t.Context(), redisURL, secret) },
+		"PostgreSQL": func() (ratelimit.Store, error) { return postgresStore(t.Context(), databaseURL, secret) },
 		"SQLite":     func() (ratelimit.Store, error) { return sqliteStore(file) },
 	} {
 		var last *httptest.ResponseRecorder

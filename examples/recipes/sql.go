@@ -13,12 +13,13 @@ import (
 
 // postgresStore returns a store for ratelimit.WithStore, on the database at a URL such as
 // postgres://app:password@127.0.0.1/app.
-func postgresStore(ctx context.Context, databaseURL string) (*sqlstore.Store, error) {
+// secret is 32 random bytes from your configuration, the same on every server.
+func postgresStore(ctx context.Context, databaseURL string, secret []byte) (*sqlstore.Store, error) {
 	db, err := sql.Open("pgx", databaseURL) // import _ "github.com/jackc/pgx/v5/stdlib"
 	if err != nil {
 		return nil, err
 	}
-	store := sqlstore.Postgres(db)
+	store := sqlstore.Postgres(db, sqlstore.WithSecret(secret))
 	if err := store.Check(ctx); err != nil {
 		log.Print(err) // start anyway: the limiter counts in memory until the database works
 	}
