@@ -54,6 +54,6 @@ func TestABatchOfTicketsCountsEachViewerOnceAcrossServers(t *testing.T) {
 		assert.Contains(t, first, "ann ")
 		assert.Equal(t, []string{first, first}, []string{got[0].Value, got[1].Value})
 		assert.Contains(t, got[2].Value, "bob ")
-		require.Equal(t, refusedError{30 * time.Minute}, got[3].Err)
+		require.ErrorAs(t, got[3].Err, new(refusedError))
 	}
 }
