@@ -205,8 +205,8 @@ func (b *Bucket) setLimits(next *limits) {
 	b.limiter.engine.LimitsChanged(&b.engine)
 }
 
-// SetLimit changes the limit of every key that has no override, from its next
-// call on. What a key has used stays used. If the limit is not valid, or is of another
+// SetLimit changes the bucket's own limit, from each key's next call on. Overrides and the limits
+// of [Draw.Under] still take precedence. What a key has used stays used. If the limit is not valid, or is of another
 // family than the bucket's limits so far, SetLimit returns an error and changes nothing.
 func (b *Bucket) SetLimit(limit Limit) error {
 	b.changing.Lock()

@@ -138,7 +138,7 @@ func ExampleLimiter_Release() {
 		if err != nil || !d.Allowed {
 			return
 		}
-		defer func() { _ = l.Release(ctx, d) }() // fails only if a store is down, which then frees the place itself
+		defer func() { _ = l.Release(ctx, d) }() // if a shared store misses this, the place expires within 30 s
 		fmt.Println("exporting for", id)
 	}
 

@@ -9,7 +9,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// limitStreams lets each API key have four requests to stream under way at a time.
+// limitStreams wraps the handler stream, so that each API key can have four requests under way at a time.
 // keyID returns the ID of the API key that your authentication has accepted.
 func limitStreams(l *ratelimit.Limiter, stream http.Handler, keyID func(*http.Request) string) http.Handler {
 	streams := l.Bucket("streams", ratelimit.AtOnce(4))
@@ -25,6 +25,6 @@ func runExport(ctx context.Context, l *ratelimit.Limiter, exports *ratelimit.Buc
 	if !d.Allowed {
 		return errors.New("too many exports are running")
 	}
-	defer func() { _ = l.Release(ctx, d) }() // fails only if a store is down, which then frees the place itself
+	defer func() { _ = l.Release(ctx, d) }() // if a shared store misses this, the place expires within 30 s
 	return export()
 }

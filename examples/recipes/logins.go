@@ -3,6 +3,7 @@ package recipes
 import (
 	"context"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httputil"
 	"net/netip"
@@ -54,6 +55,7 @@ func (g *loginGuard) handler(logIn func(w http.ResponseWriter, r *http.Request, 
 func passwordLogin(g *loginGuard, passwordIsRight func(account, password string) bool) http.Handler {
 	return g.handler(func(w http.ResponseWriter, r *http.Request, account, password string) {
 		if !passwordIsRight(account, password) {
+			slog.Info("wrong password", "account", account, "from", g.ClientAddr(r)) // support needs the address to unlock
 			http.Error(w, "The account or the password is wrong.", http.StatusUnauthorized)
 			return
 		}

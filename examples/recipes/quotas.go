@@ -19,7 +19,7 @@ type customer struct {
 // Put it behind your authentication. customerOf returns the customer whose row
 // your authentication has loaded, and put in the request's context.
 func limitByPlan(l *ratelimit.Limiter, api http.Handler, customerOf func(*http.Request) customer) http.Handler {
-	// A bucket must be declared with a limit. Under replaces it in each draw below.
+	// These two limits are only defaults. Each draw below passes the customer's own, with the method Under.
 	rate := l.Bucket("rate", ratelimit.PerSecond(10))
 	month := l.Bucket("month", ratelimit.PerMonth(10_000))
 	rateOf := func(c customer) ratelimit.Draw {

@@ -10,7 +10,7 @@ import (
 )
 
 // redisStore returns a store for ratelimit.WithStore, on the Redis at a URL such as redis://127.0.0.1:6379.
-// secret is 32 random bytes from your configuration, the same on every server.
+// secret comes from your configuration, and is the same on every server. Make it once, with: openssl rand -hex 32
 func redisStore(ctx context.Context, redisURL string, secret []byte) (*redisstore.Store, error) {
 	options, err := redis.ParseURL(redisURL)
 	if err != nil {

@@ -13,7 +13,7 @@ import (
 
 // postgresStore returns a store for ratelimit.WithStore, on the database at a URL such as
 // postgres://app:password@127.0.0.1/app.
-// secret is 32 random bytes from your configuration, the same on every server.
+// secret comes from your configuration, and is the same on every server. Make it once, with: openssl rand -hex 32
 func postgresStore(ctx context.Context, databaseURL string, secret []byte) (*sqlstore.Store, error) {
 	db, err := sql.Open("pgx", databaseURL) // import _ "github.com/jackc/pgx/v5/stdlib"
 	if err != nil {
