@@ -15,7 +15,7 @@ require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/redis/go-redis/v9 v9.24.1
 	github.com/rs/cors v1.11.1
-	github.com/ratelimit/ratelimit v0.0.0-20270104213155-b597070bab53
+	github.com/ratelimit/ratelimit v0.0.0-20270104214441-754fe97badb1
 	github.com/stretchr/testify v1.12.1
 	github.com/throttled/throttled/v2 v2.15.0
 	github.com/ulule/limiter/v3 v3.11.2

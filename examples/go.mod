@@ -16,7 +16,7 @@ require (
 	github.com/prometheus/client_model v0.6.3 // indirect
 	github.com/prometheus/common v0.72.0 // indirect
 	github.com/prometheus/procfs v0.22.0 // indirect
-	github.com/ratelimit/ratelimit v0.0.0-20270104213155-b597070bab53
+	github.com/ratelimit/ratelimit v0.0.0-20270104214441-754fe97badb1
 	github.com/ratelimit/ratelimit/metrics v0.0.0
 	github.com/ratelimit/ratelimit/redisstore v0.0.0
 	go.uber.org/atomic v1.12.0 // indirect

@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	connectrpc.com/connect v1.21.1
 	github.com/benbjohnson/clock v1.3.5
-	github.com/ratelimit/ratelimit v0.0.0-20270104213155-b597070bab53
+	github.com/ratelimit/ratelimit v0.0.0-20270104214441-754fe97badb1
 	github.com/stretchr/testify v1.12.1
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20261202194610-22e8acf14972
 	google.golang.org/grpc v1.85.0

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/benbjohnson/clock v1.3.5
-	github.com/ratelimit/ratelimit v0.0.0-20270104213155-b597070bab53
+	github.com/ratelimit/ratelimit v0.0.0-20270104214441-754fe97badb1
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0

@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/lib/pq v1.12.3
-	github.com/ratelimit/ratelimit v0.0.0-20270104213155-b597070bab53
+	github.com/ratelimit/ratelimit v0.0.0-20270104214441-754fe97badb1
 	github.com/stretchr/testify v1.12.1
 	modernc.org/sqlite v1.63.0
 )
