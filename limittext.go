@@ -74,10 +74,10 @@ var limitSyntax = sync.OnceValue(func() limitPatterns {
 //	4 at once
 //	unlimited
 //
-// Letter case and spaces make no difference, and units may be spelled out. "10,800 per
-// minute" and "10/1.5 hours" are read as they look, and so are nginx's "10r/s" and ulule's
-// "1000-H". An anchor with no offset, such as "2027-01-31 09:30" or a date alone, is in the
-// limit's zone. A text that could mean two things is an error, such as "1000/M".
+// Letter case and extra spaces between words make no difference, and units may be spelled out.
+// "10,800 per minute" and "10/1.5 hours" are read as they look, and so are nginx's "10r/s" and
+// ulule's "1000-H". An anchor with no offset, such as "2027-01-31 09:30" or a date alone, is in
+// the limit's zone. A text that could mean two things is an error, such as "1000/M".
 func ParseLimit(text string) (Limit, error) {
 	l, err := parseLimit(text)
 	if err != nil {

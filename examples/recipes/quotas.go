@@ -32,7 +32,8 @@ func limitByPlan(l *ratelimit.Limiter, api http.Handler, customerOf func(*http.R
 	mux := http.NewServeMux()
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		c := customerOf(r)
-		if l.Admit(w, r, rateOf(c), quotaOf(c)) { // otherwise Admit has written the response
+		// The quota comes first, so that a customer who has run out of both is told about the one that lasts.
+		if l.Admit(w, r, quotaOf(c), rateOf(c)) { // otherwise Admit has written the response
 			api.ServeHTTP(w, r)
 		}
 	})

@@ -30,6 +30,35 @@ func TestAPlanRenewsOnItsBillingDayAndAnUpgradeKeepsTheUsage(t *testing.T) {
 	assert.Equal(t, map[int]int{200: 30, 429: 5}, statuses(h, 35, "GET /"))
 }
 
+func TestACustomerWhoIsOutOfRateAndQuotaIsToldOfTheQuota(t *testing.T) {
+	mock := clock.NewMock()
+	mock.Set(time.Date(2027, 2, 14, 0, 0, 0, 0, time.UTC))
+	c := customer{ID: "acme", PerSecond: 10, PerMonth: 10, Since: time.Date(2027, 1, 15, 0, 0, 0, 0, time.UTC)}
+	l := ratelimit.New(ratelimit.WithClock(mock), ratelimit.WithRefusal(ratelimit.FlatRefusal))
+	h := limitByPlan(l, okHandler, func(*http.Request) customer { return c })
+
+	require.Equal(t, map[int]int{200: 10}, statuses(h, 10, "GET /"))
+	assert.JSONEq(t, `{"error":"The month limit is reached. Retry after 86400 seconds.","error_code":"rate_limited"}`,
+		answerTo(h, "GET /", "").Body.String())
+}
+
+func TestADebtIsPaidAtTheNewPlansRateOnceADrawHasBroughtIt(t *testing.T) {
+	mock := clock.NewMock()
+	l := ratelimit.New(ratelimit.WithClock(mock))
+	month := l.Bucket("month", ratelimit.PerMonth(100))
+	upgraded := func(id string) ratelimit.Draw { return month.For(id).Under(ratelimit.PerMonth(1000)) }
+	require.NoError(t, l.Charge(t.Context(), month.For("applied").Cost(350), month.For("idle").Cost(350)))
+	_, err := l.Take(t.Context(), upgraded("applied").Cost(0))
+	require.NoError(t, err)
+
+	mock.Add(31 * 24 * time.Hour)
+	for id, left := range map[string]int{"applied": 1000, "idle": 750} {
+		d, err := l.Peek(t.Context(), upgraded(id))
+		require.NoError(t, err)
+		assert.Equal(t, left, d.Quotas()[0].Remaining, id)
+	}
+}
+
 func TestACustomerIsWarnedOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var warnings []string
