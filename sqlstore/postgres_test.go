@@ -55,7 +55,10 @@ func TestServersShareCountsThroughPgBouncer(t *testing.T) {
 		servers := at.fleet(t, 10, 37, patient, sqlstore.WithPrefix(t.Name()))
 		assert.Equal(t, 37*8, race(servers, 4, 16, func(s *server, n int) bool { return s.allows(strconv.Itoa(n % 8)) }))
 		admin := postgresAt(pgserver.URL(pg.Addr, "postgres")).open(t)
-		assert.Zero(t, ask[int](t, admin, "SELECT count(*) FROM pg_stat_activity WHERE state LIKE 'idle in%'"))
+		// A server may still be registering itself in the background, so one look is not enough.
+		servertest.Await(t, "every transaction to end", func() bool {
+			return ask[int](t, admin, "SELECT count(*) FROM pg_stat_activity WHERE state LIKE 'idle in%'") == 0
+		})
 	})
 }
 

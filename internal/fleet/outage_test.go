@@ -308,10 +308,10 @@ func TestTheFiguresOfAShare(t *testing.T) {
 
 func TestTheOtherSharesOfAChargeEndWithItsWindow(t *testing.T) {
 	onRig(t, func(r *rig) {
-		b := r.fleet(10, ratelimit.PerDay(1000).FixedWindow())[9]
+		b := r.fleet(10, ratelimit.PerHour(1000).FixedWindow())[9]
 		r.down.Store(true)
 		require.NoError(r, r.last.Charge(r.Context(), b.For("k").Cost(500)))
-		sleepUntil(24*time.Hour - time.Microsecond)
+		sleepUntil(time.Hour - time.Microsecond)
 		assert.False(r, b.Allow("k"))
 		time.Sleep(time.Microsecond)
 		assert.Equal(r, 100, passing(200, b, "k"))
