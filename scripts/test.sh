@@ -5,5 +5,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 . scripts/servers.sh
 
-# The stores' tests spend most of their time waiting, so more packages than cores can run at once.
-go test -p 4 "$@" work
+# The number of cases that each property test tries. .ci/run asks for more.
+export RAPID_CHECKS=${RAPID_CHECKS:-25}
+
+# The stores' tests take longest, so they start first. They often wait, so more packages than cores can run at once.
+go test -p 4 "$@" ./redisstore ./sqlstore work
